@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: test lint bench demo gpu-check need-python need-java need-g++
+
+test: lint | need-java need-g++
+	$(BIN)/python -m pytest -q
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python: | need-python
+	$(PYTHON) -m venv $(VENV)
+
+# A stamp for each extra, so that the demo does not wait for the test tools.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
+
+need-python:
+	@$(PYTHON) -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+		|| { echo "Python 3.11 or later, with its venv module, is needed as $(PYTHON)."; exit 1; }
+
+need-java:
+	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' \
+		|| { echo "Java 17 or later is needed, on the PATH or under JAVA_HOME."; exit 1; }
+
+need-g++:
+	@command -v g++ >/dev/null || { echo "g++ is needed to run the CUDA kernels on the host."; exit 1; }

@@ -1,0 +1,91 @@
+"""Blocks of rows in host memory, dense or sparse."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from sparkml_gpu.devices.base import HostArray
+
+
+@dataclass(frozen=True)
+class DenseMatrix:
+    values: HostArray  # float32 or float64, (n_rows, n_columns), C order
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.values.shape[0])
+
+    @property
+    def n_columns(self) -> int:
+        return int(self.values.shape[1])
+
+    def take(self, rows: HostArray) -> "DenseMatrix":
+        return DenseMatrix(self.values.take(rows, axis=0))
+
+    def to_sparse(self) -> "SparseMatrix":
+        stored = self.values != 0
+        offsets = offsets_from_lengths(stored.sum(axis=1))
+        indices = np.nonzero(stored)[1].astype(np.int32)
+        values = self.values[stored].astype(np.float64, copy=False)
+        return SparseMatrix(offsets, indices, values, self.n_columns)
+
+
+@dataclass(frozen=True)
+class SparseMatrix:
+    """Compressed rows. An absent entry is zero; a stored one may be zero too."""
+
+    offsets: HostArray  # int64, (n_rows + 1,), from 0
+    indices: HostArray  # int32, ascending within a row
+    values: HostArray  # float64
+    n_columns: int
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.offsets) - 1
+
+    def take(self, rows: HostArray) -> "SparseMatrix":
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        entries = concatenated_ranges(starts, lengths)
+        return SparseMatrix(
+            offsets_from_lengths(lengths),
+            self.indices[entries],
+            self.values[entries],
+            self.n_columns,
+        )
+
+    def to_sparse(self) -> "SparseMatrix":
+        return self
+
+
+Matrix: TypeAlias = DenseMatrix | SparseMatrix
+
+
+def offsets_from_lengths(lengths: HostArray) -> HostArray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def concatenated_ranges(starts: HostArray, lengths: HostArray) -> HostArray:
+    """`arange(start, start + length)` for each pair, end to end."""
+    offsets = offsets_from_lengths(lengths)
+    ranges: HostArray = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+    return ranges
+
+
+def stack(blocks: Sequence[Matrix]) -> Matrix:
+    """The rows of one or more blocks of equal width. Sparse if any block is."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if all(isinstance(block, DenseMatrix) for block in blocks):
+        return DenseMatrix(np.concatenate([block.values for block in blocks]))
+    sparse = [block.to_sparse() for block in blocks]
+    return SparseMatrix(
+        offsets_from_lengths(np.concatenate([np.diff(block.offsets) for block in sparse])),
+        np.concatenate([block.indices for block in sparse]),
+        np.concatenate([block.values for block in sparse]),
+        sparse[0].n_columns,
+    )

@@ -1,0 +1,1 @@
+"""The `sparkml-gpu` command."""

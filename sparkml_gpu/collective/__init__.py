@@ -1,0 +1,1 @@
+"""Exchanges between the workers of one fit."""

@@ -1,0 +1,41 @@
+"""The seam between algorithms and hardware."""
+
+from abc import ABC, abstractmethod
+from typing import Any, TypeAlias
+
+from numpy.typing import DTypeLike, NDArray
+
+HostArray: TypeAlias = NDArray[Any]
+
+# A NumPy array on the CPU, a CuPy array on a GPU. Code above the seam passes it to kernels and
+# reads it only through `Device.to_host`.
+DeviceArray: TypeAlias = Any
+
+Shape: TypeAlias = int | tuple[int, ...]
+
+
+class Device(ABC):
+    """Memory on one piece of hardware. Each family of kernels has an interface of its own."""
+
+    name: str  # "cpu" or "cuda"
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray: ...
+
+    @abstractmethod
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> DeviceArray: ...
+
+    @abstractmethod
+    def to_device(self, array: HostArray) -> DeviceArray:
+        """A C-contiguous array on the device. On the CPU it may share the argument's memory."""
+
+    @abstractmethod
+    def to_host(self, array: DeviceArray) -> HostArray:
+        """Waits for pending work. On the CPU the result shares the argument's memory."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Gives back threads and pooled memory: Spark's Python workers outlive their tasks."""

@@ -1,0 +1,1 @@
+"""The CUDA device: `.cu` sources and their CuPy launchers."""

@@ -1,0 +1,69 @@
+"""Turns the `device` Param into a device."""
+
+import functools
+import importlib
+import warnings
+from collections.abc import Callable
+
+from sparkml_gpu.devices.base import Device
+from sparkml_gpu.devices.cpu.device import CpuDevice
+from sparkml_gpu.errors import DeviceError, InputError
+
+DEVICE_NAMES = ("auto", "cpu", "cuda")
+
+# A tiny run of the kernels that the caller is about to use. Its result must not depend on the
+# device. Pass a module-level function: the verdict is kept for the life of the process.
+Trial = Callable[[Device], object]
+
+
+def select_device(
+    requested: str, trial: Trial, threads: int = 1, gpu_index: int = 0
+) -> tuple[Device, str]:
+    """The device, and why it was chosen. The caller closes it."""
+    if requested not in DEVICE_NAMES:
+        raise InputError(f"device is {requested!r}; use one of {', '.join(DEVICE_NAMES)}.")
+    if requested == "cpu":
+        return CpuDevice(threads), "as requested"
+    absence = _why_no_gpu(gpu_index)
+    if requested == "cuda":
+        if absence:
+            raise DeviceError(f"device is 'cuda', but {absence}. Use device='auto' or 'cpu'.")
+        return _open_gpu(gpu_index), "as requested"
+    if absence:
+        return CpuDevice(threads), absence
+    if fault := _why_untrusted(gpu_index, trial):
+        warnings.warn(f"Using the CPU, because {fault}.", RuntimeWarning, stacklevel=2)
+        return CpuDevice(threads), fault
+    return _open_gpu(gpu_index), f"GPU {gpu_index} passed a trial run against the CPU"
+
+
+def _open_gpu(index: int) -> Device:
+    from sparkml_gpu.devices.cuda.device import CudaDevice  # needs CuPy
+
+    return CudaDevice(index)
+
+
+def _why_no_gpu(index: int) -> str | None:
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError:
+        return "CuPy is not installed (it comes with the extras cuda12 and cuda13)"
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        return f"no GPU was found ({error})"
+    return None if index < count else f"GPU {index} was not found ({count} are visible)"
+
+
+@functools.cache
+def _why_untrusted(index: int, trial: Trial) -> str | None:
+    expected = trial(CpuDevice())
+    try:
+        gpu = _open_gpu(index)
+        try:
+            found = trial(gpu)
+        finally:
+            gpu.close()
+    except Exception as error:  # whatever is wrong with the GPU, `auto` still has the CPU
+        return f"a trial run on GPU {index} failed ({type(error).__name__}: {error})"
+    return None if found == expected else f"a trial run on GPU {index} differed from the CPU's"

@@ -1,0 +1,69 @@
+"""Column expressions in the forms that cross quickly from the JVM to Python.
+
+Two things are slow there: a null list, which every dense vector has for `indices`, and many
+scalar columns in place of one array. Each costs several times the rest of the transfer.
+"""
+
+from collections.abc import Iterable
+
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql.types import ArrayType, DoubleType, FloatType, StructField
+
+from sparkml_gpu.errors import InputError
+
+
+def column(name: str) -> Column:
+    """The column of exactly this name, dots and backticks included."""
+    return functions.col("`" + name.replace("`", "``") + "`")
+
+
+def find_field(frame: DataFrame, name: str, param: str) -> StructField:
+    """The field that the Param `param` names, found as Spark would find it."""
+    fields = _named(frame, name)
+    if len(fields) > 1:
+        raise InputError(f"{param} names '{name}', and {len(fields)} columns match. Rename one.")
+    if not fields:
+        shown = ", ".join(frame.columns[:30]) + (", ..." if len(frame.columns) > 30 else "")
+        raise InputError(f"{param} names '{name}', which is not among the columns: {shown}.")
+    return fields[0]
+
+
+def require_new_columns(frame: DataFrame, names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen or _named(frame, name):
+            raise InputError(
+                f"Output column '{name}' already exists. Drop it, or choose another output name."
+            )
+        seen.add(name)
+
+
+def wrong_type(field: StructField, param: str, expected: str) -> InputError:
+    return InputError(
+        f"Column '{field.name}' ({param}) has type {field.dataType.simpleString()}; "
+        f"it must be {expected}."
+    )
+
+
+def matrix_column(field: StructField, param: str) -> Column:
+    """A column of vectors or float arrays, as `arrays.columns.read_matrix` takes it."""
+    kind = field.dataType
+    if isinstance(kind, ArrayType) and isinstance(kind.elementType, FloatType | DoubleType):
+        return column(field.name)
+    if not isinstance(kind, VectorUDT):
+        raise wrong_type(field, param, "a vector, array<float> or array<double>")
+    vector = functions.unwrap_udt(column(field.name))
+    no_indices = functions.array().cast("array<int>")
+    return functions.struct(
+        vector["type"].alias("type"),
+        vector["size"].alias("size"),
+        functions.coalesce(vector["indices"], no_indices).alias("indices"),
+        vector["values"].alias("values"),
+    )
+
+
+def _named(frame: DataFrame, name: str) -> list[StructField]:
+    if frame.sparkSession.conf.get("spark.sql.caseSensitive") == "true":
+        return [field for field in frame.schema if field.name == name]
+    return [field for field in frame.schema if field.name.lower() == name.lower()]

@@ -1,0 +1,1 @@
+"""The tree engine. It needs no Spark."""
