@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import pandas as pd
 import pyarrow as pa
 from pyspark.sql import Column, functions
+from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.types import DataType
 
 BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
@@ -18,7 +19,7 @@ def batch_udf(function: BatchFunction, result_type: DataType, columns: list[Colu
         def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
             return function(batches)
 
-        result: Column = functions.arrow_udf(on_arrow, result_type)(rows)  # type: ignore[call-overload]
+        result: Column = functions.arrow_udf(on_arrow, result_type)(rows)
         return result
 
     def on_pandas(frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
@@ -28,5 +29,5 @@ def batch_udf(function: BatchFunction, result_type: DataType, columns: list[Colu
         )
         return (array.to_pandas() for array in function(batches))
 
-    result = functions.pandas_udf(on_pandas, result_type)(rows)  # type: ignore[call-overload]
+    result = pandas_udf(on_pandas, result_type)(rows)
     return result
