@@ -1,12 +1,17 @@
+import ctypes
+import importlib.util
 import logging
 import os
 import sys
+from collections import Counter
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 ROOT = Path(__file__).parent.parent
+STANDIN = str(ROOT / "tests" / "standin")
 
 # Kernels compile inside the first example, so no deadline; the same examples every run.
 settings.register_profile(
@@ -18,6 +23,96 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("quick")
+
+
+def _has_real_gpu():
+    """Asks the driver, because a process can import only one of the two `cupy` packages."""
+    if os.environ.get("SPARKML_GPU_STANDIN") == "1" or not importlib.util.find_spec("cupy"):
+        return False
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
+
+
+GPU = "cuda" if _has_real_gpu() else "standin"
+
+
+def pytest_configure():
+    # Not through PYTHONPATH: programs that the tests start must see the real CuPy.
+    if GPU == "standin":
+        sys.path.insert(0, STANDIN)
+
+
+def pytest_unconfigure():
+    if GPU == "standin":
+        sys.path.remove(STANDIN)
+        for name in [name for name in sys.modules if name.partition(".")[0] == "cupy"]:
+            del sys.modules[name]
+
+
+def _gpu_visible():
+    return importlib.import_module("cupy.standin").plugged_in() if GPU != "cuda" else nullcontext()
+
+
+def _open_device(kind):
+    from sparkml_gpu.devices.selection import select_device
+
+    requested, visible = ("cpu", nullcontext()) if kind == "cpu" else ("cuda", _gpu_visible())
+    with visible, closing(select_device(requested, trial=None)[0]) as opened:
+        yield opened
+
+
+@pytest.fixture(params=["cpu", GPU])
+def device(request):
+    """The CPU, then the GPU or its stand-in."""
+    yield from _open_device(request.param)
+
+
+@pytest.fixture(params=[GPU])
+def gpu(request):
+    """The GPU or its stand-in. While it is open, `device="auto"` and `"cuda"` find it too."""
+    yield from _open_device(request.param)
+
+
+@pytest.fixture
+def standin():
+    """The stand-in's `launches`, `counts` and `GpuFault`. Skips the test on a real GPU."""
+    if GPU == "cuda":
+        pytest.skip("needs the stand-in")
+    return importlib.import_module("cupy.standin")
+
+
+@pytest.fixture
+def _task_log(tmp_path_factory):
+    log = tmp_path_factory.mktemp("launches") / "kernels.txt"
+    log.touch()
+    return log
+
+
+@pytest.fixture
+def spark_gpu(spark, _task_log):
+    """The session, with a GPU or its stand-in visible to the driver and to every task."""
+    if GPU == "cuda":
+        yield spark
+        return
+    from cupy.standin import SPARK_PROPERTY
+
+    spark.sparkContext.setLocalProperty(SPARK_PROPERTY, str(_task_log))
+    with _gpu_visible():
+        yield spark
+    spark.sparkContext.setLocalProperty(SPARK_PROPERTY, None)
+
+
+@pytest.fixture
+def task_launches(request, _task_log):
+    """A function that counts, by name, the kernels launched inside tasks of `spark_gpu`."""
+
+    def count():
+        request.getfixturevalue("standin")  # only the stand-in keeps the log
+        return Counter(_task_log.read_text().splitlines())
+
+    return count
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +127,7 @@ def spark(tmp_path_factory):
     session = (
         SparkSession.builder.master("local[3]")
         .config("spark.driver.memory", "2g")
+        .config("spark.executorEnv.PYTHONPATH", STANDIN if GPU == "standin" else str(ROOT))
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
         .config("spark.sql.shuffle.partitions", "4")

@@ -1,0 +1,154 @@
+"""One GPU: its memory, and the launching of kernels."""
+
+import functools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sparkml_gpu.devices.base import Device, DeviceArray, HostArray, Shape
+from sparkml_gpu.devices.cuda.kernels import COMPILE_OPTIONS, Kernel, read_source, require_listed
+from sparkml_gpu.devices.cuda.staging import Staging
+from sparkml_gpu.errors import DeviceError
+
+
+class CudaDevice(Device):
+    """All work goes to CuPy's current stream.
+
+    So CuPy's own routines and its memory pool are ordered with our copies and kernels, and an
+    array may be dropped as soon as the last kernel that uses it has been launched.
+    """
+
+    name = "cuda"
+
+    def __init__(self, index: int = 0) -> None:
+        self.index = index
+        self._gpu = cupy.cuda.Device(index)
+        self._gpu.use()  # holds for one thread only, so each method repeats it
+        self.multiprocessors: int = self._gpu.attributes["MultiProcessorCount"]
+        # For one block, static and dynamic together.
+        self.max_shared_bytes: int = self._gpu.attributes["MaxSharedMemoryPerBlockOptin"]
+        self._staging = Staging()
+        self._timings: list[tuple[str, Any, Any]] | None = None  # name, start and stop events
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        self._gpu.use()
+        return cupy.empty(shape, dtype)
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        self._gpu.use()
+        return cupy.zeros(shape, dtype)
+
+    def to_device(self, array: HostArray) -> DeviceArray:
+        source = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+        target = self.empty(source.shape, source.dtype)
+        self._staging.upload(source, target)
+        return target
+
+    def to_host(self, array: DeviceArray) -> HostArray:
+        self._gpu.use()
+        result: HostArray = array.get()
+        return result
+
+    def synchronize(self) -> None:
+        self._gpu.use()
+        cupy.cuda.get_current_stream().synchronize()
+
+    def close(self) -> None:
+        self.synchronize()  # copies may still be reading the pinned buffers
+        self._staging = Staging()
+        cupy.get_default_memory_pool().free_all_blocks()
+        cupy.get_default_pinned_memory_pool().free_all_blocks()
+
+    def launch(
+        self,
+        kernel: Kernel,
+        grid: Shape,
+        block: Shape,
+        *args: DeviceArray | np.generic | None,
+        shared_bytes: int = 0,
+    ) -> None:
+        """Queues a kernel. Arguments are C-contiguous device arrays, NumPy scalars or None."""
+        _check_arguments(kernel, args)
+        grid, block = _dimensions(grid, least=0), _dimensions(block, least=1)
+        if 0 in grid:  # CuPy would run one block
+            return
+        self._gpu.use()
+        compiled = _compile(kernel, self.index)
+        if shared_bytes > compiled.dynamic_shared_limit:
+            compiled.allow_shared(shared_bytes, self.max_shared_bytes)
+        start = _mark_time() if self._timings is not None else None
+        compiled.function(grid, block, args, shared_mem=shared_bytes)
+        if self._timings is not None:
+            self._timings.append((kernel.name, start, _mark_time()))
+
+    @contextmanager
+    def profile(self) -> Iterator[dict[str, float]]:
+        """Seconds on the GPU by kernel name. The dict is filled when the `with` block ends."""
+        seconds: dict[str, float] = {}
+        timings = self._timings = []
+        try:
+            yield seconds
+        finally:
+            self._timings = None
+        self.synchronize()
+        for name, start, stop in timings:
+            seconds[name] = seconds.get(name, 0.0) + cupy.cuda.get_elapsed_time(start, stop) / 1000
+
+
+class _CompiledKernel:
+    def __init__(self, kernel: Kernel) -> None:
+        require_listed(kernel)
+        # A module for each kernel: a job uses few of a template's instantiations.
+        module = cupy.RawModule(
+            code=read_source(kernel.path), options=COMPILE_OPTIONS, name_expressions=(kernel.name,)
+        )
+        self.name = kernel.name
+        self.function = module.get_function(kernel.name)
+        self.dynamic_shared_limit: int = self.function.max_dynamic_shared_size_bytes
+
+    def allow_shared(self, wanted_bytes: int, block_limit: int) -> None:
+        """Opts in to all the shared memory there is. A launch still takes only what it asks for."""
+        limit = block_limit - self.function.shared_size_bytes
+        if wanted_bytes > limit:
+            raise DeviceError(
+                f"{self.name} asks for {wanted_bytes} bytes of dynamic shared memory, "
+                f"and this GPU can give it {limit}."
+            )
+        self.function.max_dynamic_shared_size_bytes = self.dynamic_shared_limit = limit
+
+
+@functools.cache
+def _compile(kernel: Kernel, gpu_index: int) -> _CompiledKernel:
+    """The index is in the key because each GPU keeps its own limits for a kernel."""
+    return _CompiledKernel(kernel)
+
+
+def _check_arguments(kernel: Kernel, args: tuple[Any, ...]) -> None:
+    """CuPy would pass a view without its strides, and any Python number as 64 bits."""
+    for place, arg in enumerate(args):
+        if isinstance(arg, cupy.ndarray):
+            if not arg.flags.c_contiguous:
+                raise ValueError(f"Argument {place} of {kernel.name} is not C-contiguous.")
+        elif not (arg is None or isinstance(arg, np.generic)):
+            raise TypeError(
+                f"Argument {place} of {kernel.name} is of type {type(arg).__name__}; "
+                "pass a device array, None, or a NumPy scalar such as np.int32(3)."
+            )
+
+
+def _dimensions(shape: Shape, least: int) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, shape if isinstance(shape, tuple) else (shape,)))
+    if not 1 <= len(sizes) <= 3 or min(sizes) < least:
+        raise ValueError(f"A launch takes one to three sizes of at least {least}, not {shape}.")
+    return sizes
+
+
+def _mark_time() -> Any:
+    event = cupy.cuda.Event()
+    event.record()
+    return event

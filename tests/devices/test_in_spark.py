@@ -1,0 +1,34 @@
+"""The GPU fixtures inside real Spark tasks."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+pytest.importorskip("pyspark")
+
+
+def sums_by_task(session, kernel):
+    def task(batches):
+        from sparkml_gpu.spark.tasks import task_device
+
+        values = np.concatenate([batch["id"].to_numpy() for batch in batches])
+        with task_device("auto", lambda device: None) as (device, _):
+            total = -1
+            if device.name == "cuda":
+                sums = device.empty(1, np.int64)
+                device.launch(kernel, 1, values.size, device.to_device(values), sums)
+                total = device.to_host(sums)[0]
+        yield pa.record_batch({"total": [total]})
+
+    return [
+        row.total for row in session.range(0, 64, 1, 2).mapInArrow(task, "total long").collect()
+    ]
+
+
+def test_tasks_launch_kernels_inside_the_fixture(spark_gpu, task_launches, sound):
+    assert sums_by_task(spark_gpu, sound("block_sums")) == [sum(range(32)), sum(range(32, 64))]
+    assert task_launches() == {"block_sums": 2}
+
+
+def test_the_same_workers_see_no_gpu_outside_it(standin, spark, sound):
+    assert sums_by_task(spark, sound("block_sums")) == [-1, -1]

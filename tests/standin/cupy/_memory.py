@@ -1,0 +1,101 @@
+"""Device and pinned memory, and the pools that account for them."""
+
+import ctypes
+import weakref
+
+import numpy as np
+
+from cupy import _stream, standin
+
+_DIRT = 0x7F  # huge as an integer, a float or a double
+_ALIGNMENT = 256  # what cudaMalloc promises
+_GAP = 1024  # so that running off one array does not land in the next
+
+
+class MemoryPool:
+    """Counts bytes as a pool that never reuses a block would."""
+
+    def __init__(self):
+        self._used = self._free = 0
+
+    def track(self, owner, size):
+        self._used += size
+        weakref.finalize(owner, self._release, size)
+
+    def _release(self, size):
+        self._used -= size
+        self._free += size
+
+    def used_bytes(self):
+        return self._used
+
+    def total_bytes(self):
+        return self._used + self._free
+
+    def free_all_blocks(self):
+        self._free = 0
+
+
+class PinnedMemoryPool:
+    def __init__(self):
+        self.live = weakref.WeakValueDictionary()  # by address
+        self.free_blocks = []
+
+    def n_free_blocks(self):
+        return len(self.free_blocks)
+
+    def free_all_blocks(self):
+        self.free_blocks.clear()
+
+
+_device_pool = MemoryPool()
+_pinned_pool = PinnedMemoryPool()
+
+
+def get_default_memory_pool():
+    return _device_pool
+
+
+def get_default_pinned_memory_pool():
+    return _pinned_pool
+
+
+def allocate(size):
+    """Dirty, aligned bytes."""
+    standin.counts["allocations"] += 1
+    owner = np.full(size + _GAP, _DIRT, np.uint8)
+    _device_pool.track(owner, size)
+    start = -owner.ctypes.data % _ALIGNMENT
+    return owner[start : start + size]
+
+
+def alloc_pinned_memory(size):
+    standin.counts["pinned_allocations"] += 1
+    memory = (ctypes.c_char * size)()
+    _pinned_pool.live[ctypes.addressof(memory)] = memory
+    weakref.finalize(memory, _pinned_pool.free_blocks.append, size)
+    return memory
+
+
+class MemoryPointer:
+    def __init__(self, array, offset=0):
+        self._array = array
+        self._offset = offset
+        self.ptr = array.ctypes.data + offset
+
+    def __add__(self, offset):
+        return MemoryPointer(self._array, self._offset + offset)
+
+    def copy_from_host_async(self, mem, size):
+        if not 0 <= self._offset <= self._array.nbytes - size:
+            raise standin.GpuFault(f"a copy of {size} bytes runs off its device array")
+        standin.counts["uploads"] += 1
+        _stream.note_copy(_pinned_bytes(mem, size))
+        ctypes.memmove(self.ptr, mem, size)
+
+
+def _pinned_bytes(address, size):
+    for start, memory in list(_pinned_pool.live.items()):
+        if start <= address <= start + len(memory) - size:
+            return np.frombuffer(memory, np.uint8, size, address - start)
+    raise standin.GpuFault("an asynchronous copy must read from pinned memory")

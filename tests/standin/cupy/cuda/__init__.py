@@ -1,0 +1,13 @@
+from cupy._memory import alloc_pinned_memory
+from cupy._stream import Event, get_current_stream, get_elapsed_time
+from cupy.cuda import runtime
+from cupy.cuda.device import Device
+
+__all__ = [
+    "Device",
+    "Event",
+    "alloc_pinned_memory",
+    "get_current_stream",
+    "get_elapsed_time",
+    "runtime",
+]

@@ -1,0 +1,3 @@
+from cupy._array import from_numpy
+
+eigh = from_numpy("linalg.eigh")
