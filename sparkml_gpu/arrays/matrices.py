@@ -1,6 +1,6 @@
 """Blocks of rows in host memory, dense or sparse."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -31,6 +31,9 @@ class DenseMatrix:
         values = self.values[stored].astype(np.float64, copy=False)
         return SparseMatrix(offsets, indices, values, self.n_columns)
 
+    def to_dense(self) -> "DenseMatrix":
+        return self
+
 
 @dataclass(frozen=True)
 class SparseMatrix:
@@ -58,6 +61,11 @@ class SparseMatrix:
 
     def to_sparse(self) -> "SparseMatrix":
         return self
+
+    def to_dense(self) -> DenseMatrix:
+        values = np.zeros((self.n_rows, self.n_columns))
+        values[np.repeat(np.arange(self.n_rows), np.diff(self.offsets)), self.indices] = self.values
+        return DenseMatrix(values)
 
 
 Matrix: TypeAlias = DenseMatrix | SparseMatrix
@@ -89,3 +97,17 @@ def stack(blocks: Sequence[Matrix]) -> Matrix:
         np.concatenate([block.values for block in sparse]),
         sparse[0].n_columns,
     )
+
+
+def merged(blocks: Iterable[Matrix], min_values: int) -> Iterator[Matrix]:
+    """The same rows, in blocks that store at least `min_values` values, but for the last."""
+    waiting: list[Matrix] = []
+    n_values = 0
+    for block in blocks:
+        waiting.append(block)
+        n_values += block.values.size
+        if n_values >= min_values:
+            yield stack(waiting)
+            waiting, n_values = [], 0
+    if waiting:
+        yield stack(waiting)

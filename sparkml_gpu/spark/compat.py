@@ -29,5 +29,5 @@ def batch_udf(function: BatchFunction, result_type: DataType, columns: list[Colu
         )
         return (array.to_pandas() for array in function(batches))
 
-    result = pandas_udf(on_pandas, result_type)(rows)
+    result = pandas_udf(on_pandas, result_type)(rows)  # type: ignore[call-overload]
     return result

@@ -1,0 +1,226 @@
+"""Shares each tree kernel's work among the CPU device's threads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.cpu.device import CpuDevice
+from sparkml_gpu.devices.cpu.trees import binning, gradients, histograms, partition, scoring, search
+from sparkml_gpu.devices.tree_data import (
+    LEFT_SUMS,
+    TALLY_SLOTS,
+    Bins,
+    DenseBins,
+    Forest,
+    Layout,
+    Partition,
+    RawRows,
+    SplitRule,
+    Summand,
+    Targets,
+)
+from sparkml_gpu.devices.tree_kernels import TreeKernels
+
+_GRAIN = 16_384  # rows or cells: handing less to another thread costs more than it saves
+
+_NO_DRAWS = np.empty(0, np.uint8)
+
+
+def frozen(array: HostArray) -> HostArray:
+    """A read-only view. Arrow's buffers are read-only, and each sort would compile apart."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class CpuTreeKernels(TreeKernels):
+    device: CpuDevice
+    block_values = 0
+
+    def __init__(self, device: CpuDevice) -> None:
+        self.device = device
+        self._spread = device.spread
+        self._every_row = np.empty(0, np.uint32)
+
+    def new_dense_bins(self, n_rows: int, n_features: int, dtype: DTypeLike) -> DenseBins:
+        return DenseBins(
+            np.empty((n_rows, n_features), dtype), np.empty((n_features, n_rows), dtype)
+        )
+
+    def bin_dense(self, raw: RawRows, layout: Layout, bins: DenseBins, first_row: int) -> None:
+        values = frozen(raw.values).reshape(raw.n_rows, raw.n_features)
+        by_feature = np.asarray(bins.by_feature)
+
+        def work(_: int, start: int, stop: int) -> None:
+            top = first_row + start
+            binning.bin_dense(values[start:stop], layout.host, bins.by_row, by_feature, top)
+
+        self._spread(raw.n_rows, work, 1 + _GRAIN // raw.n_features)
+
+    def bin_sparse(self, raw: RawRows, layout: Layout, cells: HostArray) -> None:
+        values, indices = frozen(raw.values), frozen(np.asarray(raw.indices))
+
+        def work(_: int, start: int, stop: int) -> None:
+            span = slice(start, stop)
+            binning.bin_sparse(values[span], indices[span], layout.host, cells[span])
+
+        self._spread(len(values), work, _GRAIN)
+
+    def tally_losses(self, loss: int, targets: Targets, tally: HostArray) -> None:
+        parts = np.zeros((self.device.threads, TALLY_SLOTS), np.int64)
+
+        def work(part: int, start: int, stop: int) -> None:
+            gradients.tally_losses(loss, *targets, start, stop, parts[part])
+
+        self._spread(len(targets.labels), work, _GRAIN)
+        tally += parts.sum(axis=0)
+
+    def gradients(self, loss: int, targets: Targets, output: int, pairs: HostArray) -> HostArray:
+        parts = np.zeros((self.device.threads, 2, TALLY_SLOTS), np.int64)
+
+        def work(part: int, start: int, stop: int) -> None:
+            gradients.gradients(loss, *targets, output, start, stop, pairs, parts[part])
+
+        self._spread(len(pairs), work, _GRAIN)
+        return np.asarray(parts.sum(axis=0))
+
+    def quantise(
+        self, pairs: HostArray, scales: tuple[float, float], draws: HostArray | None
+    ) -> HostArray:
+        parts = np.zeros((self.device.threads, 2), np.int64)
+
+        def work(part: int, start: int, stop: int) -> None:
+            copies = _NO_DRAWS if draws is None else draws[start:stop]
+            gradients.quantise(pairs[start:stop], *scales, copies, parts[part])
+
+        self._spread(len(pairs), work, _GRAIN)
+        return np.asarray(parts.sum(axis=0))
+
+    def draw_rows(self, row_keys: HostArray, tree_key: int, limits: HostArray) -> HostArray:
+        draws = np.empty(len(row_keys), np.uint8)
+
+        def work(_: int, start: int, stop: int) -> None:
+            gradients.draw_rows(
+                row_keys[start:stop], np.uint64(tree_key), limits, draws[start:stop]
+            )
+
+        self._spread(len(draws), work, _GRAIN)
+        return draws
+
+    def start_tree(self, rows: Partition, draws: HostArray | None, drawn: bool) -> None:
+        size = rows.n_rows
+        if draws is None:
+            if len(self._every_row) < size:
+                self._every_row = np.arange(size, dtype=np.uint32)
+            rows.rows[:size] = self._every_row[:size]
+        else:
+            size = partition.select_rows(draws, drawn, rows.rows)
+        rows.ranges[0] = 0, size
+
+    def build_histograms(
+        self,
+        bins: Bins,
+        layout: Layout,
+        summands: Sequence[Summand],
+        n_planes: int,
+        rows: Partition,
+        nodes: HostArray,
+    ) -> HostArray:
+        cells, features = layout.cells, layout.features
+        starts, stops = rows.ranges[nodes].T
+        ends = np.cumsum(stops - starts)
+        # Threads take equal runs of the nodes' rows. One that begins inside a node sums that
+        # node's share into a spare histogram.
+        sums = np.zeros((len(nodes) + self.device.threads - 1, n_planes, len(cells), 2), np.int64)
+        spares: dict[int, int] = {}
+        cell_starts = layout.host.cell_starts[features.start : features.stop]
+        cell_offsets = (cell_starts - cells.start).astype(np.uint32)
+
+        def work(part: int, first: int, last: int) -> None:
+            segments = np.empty((len(nodes), 3), np.int64)
+            segments[:, 0] = np.maximum(starts, stops - ends + first)
+            segments[:, 1] = np.minimum(stops, stops - ends + last)
+            slots = np.arange(len(nodes))
+            if part:
+                entered = int(np.searchsorted(ends, first, side="right"))
+                slots[entered] = spare = len(nodes) + part - 1
+                spares[spare] = entered
+            for summand in summands:
+                segments[:, 2] = (slots * n_planes + summand.plane) * len(cells)
+                rest = summand.pairs, rows.rows, segments, sums
+                if isinstance(bins, DenseBins):
+                    histograms.add_dense(bins.by_row, features.start, cell_offsets, *rest)
+                else:
+                    histograms.add_sparse(bins.offsets, bins.cells, cells.start, cells.stop, *rest)
+
+        self._spread(int(ends[-1]), work, _GRAIN // 8)
+        for spare, slot in spares.items():
+            sums[slot] += sums[spare]
+        return sums[: len(nodes)]
+
+    def complete_zero_bins(self, sums: HostArray, layout: Layout, totals: HostArray) -> None:
+        first, stop = layout.features.start, layout.features.stop
+        cell_starts = layout.host.cell_starts[first : stop + 1]
+        histograms.complete_zero_bins(sums, cell_starts, layout.host.zero_bins[first:stop], totals)
+
+    def with_siblings(
+        self, built: HostArray, parents: HostArray, parent_slots: HostArray
+    ) -> HostArray:
+        both = np.empty((2 * len(built), *built.shape[1:]), np.int64)
+        histograms.with_siblings(built, parents, parent_slots, both)
+        return both
+
+    def search(
+        self,
+        sums: HostArray,
+        layout: Layout,
+        totals: HostArray,
+        allowed: HostArray | None,
+        rule: SplitRule,
+        mask_words: int,
+    ) -> HostArray:
+        best = np.zeros((len(sums), LEFT_SUMS + 2 * sums.shape[1] + mask_words), np.int64)
+        chosen = np.empty((len(sums), 0), np.uint8) if allowed is None else allowed
+        features = layout.features.start, layout.features.stop
+
+        def work(_: int, start: int, stop: int) -> None:
+            span = slice(start, stop)
+            search.search(
+                sums[span], layout.host, *features, totals[span], chosen[span], rule, best[span]
+            )
+
+        self._spread(len(sums), work, 1 + _GRAIN // max(1, sums.shape[2]))
+        return best
+
+    def split_rows(
+        self, bins: Bins, layout: Layout, rows: Partition, splits: HostArray, masks: HostArray
+    ) -> None:
+        if isinstance(bins, DenseBins):
+            flat, offsets = np.asarray(bins.by_feature).reshape(-1), None
+        else:
+            flat, offsets = bins.cells, bins.offsets
+
+        def work(_: int, start: int, stop: int) -> None:
+            some = splits[start:stop]
+            partition.split_rows(flat, offsets, layout.host, some, masks, rows.rows, rows.ranges)
+
+        self._spread(len(splits), work, 1 if rows.n_rows > _GRAIN else len(splits))
+
+    def add_leaf_values(
+        self, rows: Partition, leaves: HostArray, values: HostArray, margins: HostArray
+    ) -> None:
+        # One thread: leaves interleave in `margins`, and two would fight over its cache lines.
+        partition.add_leaf_values(rows.rows, rows.ranges, leaves, values, margins)
+
+    def score(self, forest: Forest, raw: RawRows, base: HostArray) -> HostArray:
+        margins = np.tile(base, (raw.n_rows, 1))
+        indices = frozen(np.empty(0, np.int32) if raw.indices is None else raw.indices)
+        rows = frozen(raw.values), raw.offsets, indices, raw.n_features
+
+        def work(_: int, start: int, stop: int) -> None:
+            scoring.score(forest, *rows, start, stop, margins)
+
+        self._spread(raw.n_rows, work, 1 + _GRAIN // max(1, len(forest.roots)))
+        return margins

@@ -1,0 +1,33 @@
+"""Small searches that several kernels share."""
+
+from typing import Any
+
+import numpy as np
+
+from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.cpu.jit import helper
+
+
+@helper
+def lower_bound(ascending: HostArray, start: int, stop: int, value: Any) -> int:
+    """The first position in [start, stop) that holds at least `value`, or `stop`."""
+    size = stop - start
+    while size > 1:
+        half = size >> 1
+        start += half & -np.int64(ascending[np.uint64(start + half - 1)] < value)  # type: ignore[assignment]
+        size -= half
+    return start + int(size == 1 and ascending[np.uint64(start)] < value)
+
+
+@helper
+def category_bin(table: HostArray, start: int, stop: int, code: float) -> int:
+    """-1 for anything but a code that training saw."""
+    if 0 <= code < stop - start and code == int(code):
+        return int(table[start + int(code)])
+    return -1
+
+
+@helper
+def has_bit(masks: HostArray, first_word: int, bit: int) -> int:
+    found: int = (masks[np.uint64(first_word + (bit >> 6))] >> (bit & 63)) & 1
+    return found

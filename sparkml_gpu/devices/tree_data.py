@@ -1,0 +1,158 @@
+"""The data that tree kernels share, whatever the device.
+
+A *bin* is a feature's own small number for a value; its last bin is for missing values. A *cell*
+numbers the bins of all features end to end. A *pair* is two int64 sums in fixed point, and a
+histogram is an int64 array of shape (nodes, planes, cells, 2): plane 0 has (gradient, hessian),
+and a last plane has (row count, 0) where counts are needed. `cuda/trees/shared.cuh` repeats the
+constants of this file.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sparkml_gpu.devices.base import Device, DeviceArray, HostArray
+
+NUMERIC, CATEGORICAL = 0, 1  # kinds of feature
+
+SQUARED, LOGISTIC, SOFTMAX = 0, 1, 2  # losses
+
+# A tally adds floats in any order to one result: slot e sums the leading TALLY_BITS bits of the
+# values whose exponent field is e. That leaves room for 2**35 rows.
+TALLY_SLOTS, TALLY_BITS = 2048, 28
+
+# The columns of a node's best split, an int64 record. GAIN holds the bits of a float64 that is at
+# least 0, so records compare as integers. The left child's pairs follow, one for each plane, and
+# then the bits of the categories that go left.
+GAIN, FEATURE, BIN, MISSING, LEFT_SUMS = 0, 1, 2, 3, 4
+MISSING_LEFT, MISSING_SEEN = 1, 2  # the flags in MISSING
+
+# The columns of a table of splits to apply. FEATURE, BIN and MISSING are as above. The right
+# child is LEFT_CHILD + 1. MASK_START is the first word of a categorical split's mask, or -1.
+NODE, LEFT_CHILD, MASK_START, SPLIT_COLUMNS = 0, 4, 5, 6
+
+
+class BinLayout(NamedTuple):
+    """How values map to bins."""
+
+    kinds: DeviceArray  # uint8, (features,)
+    cell_starts: DeviceArray  # int64, (features + 1,)
+    zero_bins: DeviceArray  # int64, (features,): the bin of 0.0
+    table_starts: DeviceArray  # int64, (features + 1,)
+    # float64. A numeric feature's ascending cuts: x <= cut[b] is in bin b or below. A categorical
+    # feature's bin for each code, or -1 for a code that training never saw.
+    table: DeviceArray
+
+
+class SplitRule(NamedTuple):
+    """How to score a split. All floats, so that it travels to a GPU as one array."""
+
+    gradient_unit: float  # what 1 in fixed point is worth
+    hessian_unit: float
+    reg_lambda: float
+    reg_alpha: float
+    min_hessian: float  # of each child
+    min_count: float
+    category_smoothing: float  # added to a category's hessian when categories are ordered
+    min_category_hessian: float  # a lighter category goes with the missing values
+
+
+class Forest(NamedTuple):
+    """Trees laid out for scoring. A leaf is its own left child, and sends every row there."""
+
+    roots: DeviceArray  # int32, (trees,)
+    depths: DeviceArray  # int32, (trees,)
+    outputs: DeviceArray  # int32, (trees,): the first margin that the tree adds to
+    features: DeviceArray  # uint32, (nodes,)
+    left_children: DeviceArray  # uint32, (nodes,)
+    thresholds: DeviceArray  # float64, (nodes,)
+    # uint32, (nodes,). Bit 0: missing goes right. Above it: 1 + the first word of a mask, or 0.
+    routes: DeviceArray
+    values: DeviceArray  # float64, (nodes, values a leaf)
+    masks: DeviceArray  # int64: a set bit sends that category's bin left
+    table_starts: DeviceArray  # as in BinLayout; numeric features have no entries
+    table: DeviceArray
+
+
+class RawRows(NamedTuple):
+    """Feature values on a device. Dense rows have no offsets and no indices."""
+
+    values: DeviceArray  # flat; float32 or float64 if dense, else float64
+    offsets: DeviceArray | None  # int64, (n_rows + 1,)
+    indices: DeviceArray | None  # int32
+    n_rows: int
+    n_features: int
+
+
+@dataclass(frozen=True)
+class DenseBins:
+    by_row: DeviceArray  # uint8 or uint16, (rows, features)
+    by_feature: DeviceArray | None  # the transpose, on devices that partition faster with it
+
+
+@dataclass(frozen=True)
+class SparseBins:
+    offsets: DeviceArray  # int64, (rows + 1,)
+    cells: DeviceArray  # int32, ascending within a row; an absent feature is in its zero bin
+
+
+Bins = DenseBins | SparseBins
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A `BinLayout` on the host and on the device, and the features now being worked on."""
+
+    host: BinLayout
+    resident: BinLayout
+    features: range
+
+    @classmethod
+    def on(cls, device: Device, host: BinLayout) -> Self:
+        return cls(host, BinLayout(*map(device.to_device, host)), range(len(host.kinds)))
+
+    def narrowed(self, features: range) -> Self:
+        return replace(self, features=features)
+
+    @property
+    def cells(self) -> range:
+        starts = self.host.cell_starts
+        return range(int(starts[self.features.start]), int(starts[self.features.stop]))
+
+    def of_kind(self, kind: int) -> HostArray:
+        first = self.features.start
+        return first + np.flatnonzero(self.host.kinds[first : self.features.stop] == kind)
+
+
+@dataclass
+class Partition:
+    """Which rows are in which node of one tree.
+
+    A node's rows are `rows[start:stop]`, in no particular order. `rows` has two halves, and
+    children take their parent's place in the other half, so a leaf's rows stay where they are.
+    """
+
+    rows: DeviceArray  # uint32, (2 * n_rows,)
+    ranges: DeviceArray  # int64, (capacity in nodes, 2)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows) // 2
+
+
+@dataclass(frozen=True)
+class Summand:
+    """What each row adds to one plane of a histogram."""
+
+    pairs: DeviceArray  # int64, (rows, 2)
+    plane: int
+
+
+class Targets(NamedTuple):
+    """What boosting holds for each row."""
+
+    labels: DeviceArray  # float64, (rows,)
+    weights: DeviceArray  # float64, (rows,)
+    margins: DeviceArray  # float64, (outputs, rows)
+    log_sums: DeviceArray  # float64, (rows,) for softmax: as of the last `tally_losses`

@@ -1,0 +1,116 @@
+"""The kernels that a device supplies for trees. Every device returns the same bits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from numpy.typing import DTypeLike
+
+from sparkml_gpu.devices.base import Device, DeviceArray, HostArray
+from sparkml_gpu.devices.tree_data import (
+    Bins,
+    DenseBins,
+    Forest,
+    Layout,
+    Partition,
+    RawRows,
+    SplitRule,
+    Summand,
+    Targets,
+)
+
+
+class TreeKernels(ABC):
+    """Shapes and constants are in `tree_data`. No method waits for the device."""
+
+    device: Device
+    block_values: int  # merge batches up to this many values before calling a kernel
+
+    @abstractmethod
+    def new_dense_bins(self, n_rows: int, n_features: int, dtype: DTypeLike) -> DenseBins: ...
+
+    @abstractmethod
+    def bin_dense(self, raw: RawRows, layout: Layout, bins: DenseBins, first_row: int) -> None: ...
+
+    @abstractmethod
+    def bin_sparse(self, raw: RawRows, layout: Layout, cells: DeviceArray) -> None:
+        """Writes the cell of each stored value."""
+
+    @abstractmethod
+    def tally_losses(self, loss: int, targets: Targets, tally: DeviceArray) -> None:
+        """Adds each row's weighted loss to `tally`, and refreshes `targets.log_sums`."""
+
+    @abstractmethod
+    def gradients(
+        self, loss: int, targets: Targets, output: int, pairs: DeviceArray
+    ) -> DeviceArray:
+        """Writes float64 bits to `pairs`. Returns the tallies of both magnitudes, (2, slots)."""
+
+    @abstractmethod
+    def quantise(
+        self, pairs: DeviceArray, scales: tuple[float, float], draws: DeviceArray | None
+    ) -> DeviceArray:
+        """Turns float64 bits into fixed point in place, times `draws`. Returns both sums.
+
+        A positive hessian becomes at least 1.
+        """
+
+    @abstractmethod
+    def draw_rows(self, row_keys: DeviceArray, tree_key: int, limits: HostArray) -> DeviceArray:
+        """uint8: how many of the uint64 `limits` lie above each row's hash for this tree."""
+
+    @abstractmethod
+    def start_tree(self, rows: Partition, draws: DeviceArray | None, drawn: bool) -> None:
+        """Puts in node 0 the rows that were drawn, or those that were not; all if no draws."""
+
+    @abstractmethod
+    def build_histograms(
+        self,
+        bins: Bins,
+        layout: Layout,
+        summands: Sequence[Summand],
+        n_planes: int,
+        rows: Partition,
+        nodes: HostArray,
+    ) -> DeviceArray:
+        """The histograms of `nodes` over `layout.features`, less any absent sparse entries."""
+
+    @abstractmethod
+    def complete_zero_bins(self, sums: DeviceArray, layout: Layout, totals: HostArray) -> None:
+        """Adds to each feature's zero bin what its cells lack of `totals`, (nodes, planes, 2)."""
+
+    @abstractmethod
+    def with_siblings(
+        self, built: DeviceArray, parents: DeviceArray, parent_slots: HostArray
+    ) -> DeviceArray:
+        """Each built histogram, followed by its parent's less itself."""
+
+    @abstractmethod
+    def search(
+        self,
+        sums: DeviceArray,
+        layout: Layout,
+        totals: HostArray,
+        allowed: HostArray | None,
+        rule: SplitRule,
+        mask_words: int,
+    ) -> DeviceArray:
+        """Each node's best split, or a record of zeros. `allowed` is uint8, (nodes, features).
+
+        Of equal gains the lowest feature wins, then the lowest bin (for categories, the shortest
+        prefix of their order), then missing values to the right.
+        """
+
+    @abstractmethod
+    def split_rows(
+        self, bins: Bins, layout: Layout, rows: Partition, splits: HostArray, masks: HostArray
+    ) -> None:
+        """Deals the rows of each split node to its children, which `rows` has room for."""
+
+    @abstractmethod
+    def add_leaf_values(
+        self, rows: Partition, leaves: HostArray, values: HostArray, margins: DeviceArray
+    ) -> None: ...
+
+    @abstractmethod
+    def score(self, forest: Forest, raw: RawRows, base: HostArray) -> DeviceArray:
+        """float64, (rows, outputs): `base` plus each tree's leaf, added in tree order."""

@@ -1,0 +1,225 @@
+"""Reads one worker's Arrow batches once, checks them, and agrees on sizes and dictionaries."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkml_gpu.arrays.bundles import pack_bundle, unpack_bundle
+from sparkml_gpu.arrays.columns import different_sizes, read_numbers
+from sparkml_gpu.arrays.matrices import Matrix, SparseMatrix
+from sparkml_gpu.arrays.spool import Spool
+from sparkml_gpu.collective.group import Group, Message
+from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.errors import InputError
+from sparkml_gpu.trees.features import Features, find_codes, text_field
+
+LABEL_FIELD, WEIGHT_FIELD, VALIDATION_FIELD = "label", "weight", "validation"
+
+MAX_CLASSES = 1000
+MAX_MAGNITUDE = 1e50  # of a label or a weight: squares of their sums must stay finite
+MAX_WORKER_ROWS = 2**31 - 1
+MAX_FEATURES = 2**26
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the batches of a fit hold. The names are the user's, for messages."""
+
+    features: Features
+    classify: bool
+    label: str = "label"
+    text_labels: bool = False
+    n_classes: int = 0  # where the label's metadata says so
+    weight: str | None = None
+    validation: str | None = None
+
+
+class Rows:
+    """One worker's training rows, or its validation rows."""
+
+    def __init__(self, columns: Columns, scratch_folder: str | None) -> None:
+        self._columns = columns
+        self._spool = Spool(scratch_folder)
+        self._numbers: dict[str, list[HostArray]] = {LABEL_FIELD: [], WEIGHT_FIELD: []}
+        fields = [text_field(feature) for feature in columns.features.strings]
+        fields += [LABEL_FIELD] * columns.text_labels
+        self._texts: dict[str, list[pa.DictionaryArray]] = {name: [] for name in fields}
+        self._codes: dict[int, HostArray] = {}
+        self.features = columns.features
+        self.labels = self.weights = np.empty(0)
+        self.n_rows = self.n_stored = 0
+        self.has_sparse = False
+        self.widths: set[int] = set()
+
+    def append(self, batch: pa.RecordBatch) -> None:
+        if not batch.num_rows:
+            return
+        self.n_rows += batch.num_rows
+        if self.n_rows > MAX_WORKER_ROWS:
+            raise InputError(f"A worker got over {MAX_WORKER_ROWS:,} rows. Raise numWorkers.")
+        columns = self._columns
+        numbers = columns.features.read_numbers(batch)
+        self._spool.append(numbers)
+        self.widths.add(numbers.n_columns + len(columns.features.strings))
+        self.n_stored += numbers.values.size
+        self.has_sparse |= isinstance(numbers, SparseMatrix)
+        _refuse_null(batch[LABEL_FIELD], columns.label, "label")
+        if not columns.text_labels:
+            self._numbers[LABEL_FIELD].append(_read_labels(batch[LABEL_FIELD], columns))
+        if columns.weight:
+            self._numbers[WEIGHT_FIELD].append(_read_weights(batch[WEIGHT_FIELD], columns.weight))
+        for name, chunks in self._texts.items():
+            chunks.append(batch[name].cast(pa.large_string()).dictionary_encode())
+
+    def distinct(self, name: str) -> pa.Array:
+        dictionaries = [chunk.dictionary for chunk in self._texts[name]]
+        return pc.unique(pa.chunked_array(dictionaries, pa.large_string()))
+
+    def finish(self, features: Features, class_names: pa.Array | None) -> None:
+        self.features = features
+        for feature in features.strings:
+            self._codes[feature] = self._encode(text_field(feature), features.categories[feature])
+        if class_names is None:
+            self.labels = np.concatenate([np.empty(0), *self._numbers.pop(LABEL_FIELD)])
+        else:
+            self.labels = self._encode(LABEL_FIELD, class_names).astype(np.float64)
+        weights = self._numbers.pop(WEIGHT_FIELD)
+        self.weights = np.concatenate([np.empty(0), *weights]) if weights else np.ones(self.n_rows)
+
+    def blocks(self) -> Iterator[Matrix]:
+        top = 0
+        for numbers in self._spool:
+            span = slice(top, top + numbers.n_rows)
+            codes = {feature: column[span] for feature, column in self._codes.items()}
+            yield self.features.with_codes(numbers, codes)
+            top = span.stop
+
+    def close(self) -> None:
+        self._spool.close()
+        self._codes.clear()
+
+    def _encode(self, name: str, categories: pa.Array) -> HostArray:
+        kind = pa.dictionary(pa.int32(), pa.large_string())
+        texts = pa.chunked_array(self._texts.pop(name), kind).unify_dictionaries().combine_chunks()
+        codes = np.append(find_codes(texts.dictionary, categories), np.int32(-1))
+        return np.asarray(codes[texts.indices.fill_null(-1).to_numpy()])
+
+
+def receive(
+    batches: Iterable[pa.RecordBatch], columns: Columns, training: Rows, validation: Rows
+) -> None:
+    for batch in batches:
+        if columns.validation is None:
+            training.append(batch)
+            continue
+        held_out = batch[VALIDATION_FIELD]
+        _refuse_null(held_out, columns.validation, "validation indicator")
+        training.append(batch.filter(pc.invert(held_out)))
+        validation.append(batch.filter(held_out))
+
+
+def agree(
+    group: Group, columns: Columns, training: Rows, validation: Rows
+) -> tuple[int, pa.Array | None]:
+    """Gives both sets of rows the group's features. Returns the number and names of the classes."""
+    n_rows, n_held_out = group.allreduce(np.array([training.n_rows, validation.n_rows]))
+    if n_rows == 0 and n_held_out:
+        raise InputError(
+            f"Column '{columns.validation}' is true in all {n_held_out} rows, which leaves none "
+            "to train on. Mark only some rows for validation."
+        )
+    if n_rows == 0:
+        raise InputError("The input has no rows. Check its path and its filters.")
+    features = columns.features
+    count = _common_width(group, features, training.widths | validation.widths)
+    found = {i: _merged(group, training.distinct(text_field(i))) for i in features.strings}
+    features = replace(
+        features,
+        count=count,
+        categories={**features.categories, **found},
+        n_codes={**features.n_codes, **{i: max(1, len(texts)) for i, texts in found.items()}},
+    )
+    class_names = None
+    if columns.text_labels:
+        own = [rows.distinct(LABEL_FIELD) for rows in (training, validation)]
+        class_names = _merged(group, pa.concat_arrays(own))
+        if len(class_names) > MAX_CLASSES:
+            raise InputError(
+                f"Label column '{columns.label}' has {len(class_names):,} different values, such "
+                f"as {class_names[0].as_py()!r}; the limit is {MAX_CLASSES:,} classes. Group the "
+                "rare ones, or cast the column to a number and use a regressor."
+            )
+    training.finish(features, class_names)
+    validation.finish(features, class_names)
+    if not columns.classify:
+        return 0, None
+    largest = max(rows.labels.max(initial=1) for rows in (training, validation))
+    n_classes = 1 + int(group.allreduce(np.array([largest]), np.maximum)[0])
+    return max(n_classes, columns.n_classes), class_names
+
+
+def _common_width(group: Group, features: Features, widths: set[int]) -> int:
+    known = widths | ({features.count} if features.count else set())
+    narrowest, *others = group.allreduce(np.array(sorted(known), np.int64), np.union1d).tolist()
+    if others:
+        raise different_sizes(features.column, narrowest, others[-1])
+    if not 1 <= narrowest <= MAX_FEATURES:
+        raise InputError(
+            f"Column '{features.column}' has rows of size {narrowest:,}; give it from 1 to "
+            f"{MAX_FEATURES:,} features."
+        )
+    return int(narrowest)
+
+
+def _merged(group: Group, texts: pa.Array) -> pa.Array:
+    """The distinct texts of all workers, ordered by their UTF-8 bytes."""
+
+    def union(*messages: Message) -> Message:
+        both = pa.concat_arrays([unpack_bundle(message)["texts"] for message in messages])
+        return pack_bundle({"texts": pc.unique(both)})
+
+    return unpack_bundle(group.merge(pack_bundle({"texts": pc.unique(texts)}), union))[
+        "texts"
+    ].sort()
+
+
+def _refuse_null(column: pa.Array, name: str, role: str) -> None:
+    if column.null_count:
+        raise InputError(
+            f"Column '{name}' has a null {role}. Drop those rows with "
+            f"dropna(subset=[{name!r}]), or fill them."
+        )
+
+
+def _refuse_invalid(values: HostArray, valid: HostArray, name: str, rule: str) -> None:
+    if not valid.all():
+        value = float(values[np.argmin(valid)])
+        raise InputError(
+            f"Column '{name}' has the value {'NaN' if value != value else value}; {rule}"
+        )
+
+
+def _read_labels(column: pa.Array, columns: Columns) -> HostArray:
+    labels = read_numbers(column).astype(np.float64)
+    rule = f"a label must be a number within ±{MAX_MAGNITUDE:g}. Drop or rescale such rows."
+    _refuse_invalid(labels, np.abs(labels) <= MAX_MAGNITUDE, columns.label, rule)
+    if columns.classify:
+        n_classes = columns.n_classes or MAX_CLASSES
+        rule = (
+            f"a class label must be a whole number from 0 to {n_classes - 1}. Cast the column to "
+            "string to use its values as class names, or use a regressor."
+        )
+        valid = (labels >= 0) & (labels < n_classes) & (labels == np.floor(labels))
+        _refuse_invalid(labels, valid, columns.label, rule)
+    return np.asarray(labels + 0.0)  # one zero, for the row hash
+
+
+def _read_weights(column: pa.Array, name: str) -> HostArray:
+    _refuse_null(column, name, "weight")
+    weights = read_numbers(column).astype(np.float64)
+    rule = f"a weight must be from 0 to {MAX_MAGNITUDE:g}. Drop or correct such rows."
+    _refuse_invalid(weights, (weights >= 0) & (weights <= MAX_MAGNITUDE), name, rule)
+    return np.asarray(weights + 0.0)

@@ -1,0 +1,68 @@
+"""An `Ensemble` as bytes: one Arrow bundle of arrays and a JSON header. See docs/models.md."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+
+from sparkml_gpu.arrays.bundles import pack_bundle, unpack_bundle
+from sparkml_gpu.trees.features import Features
+from sparkml_gpu.trees.model import Ensemble, History, Tree
+
+_TREE_ARRAYS = tuple(name for name in Tree._fields if name != "output")
+
+
+def dump_ensemble(model: Ensemble) -> bytes:
+    features = model.features
+    header = {
+        "column": features.column,
+        "count": features.count,
+        "types": features.types,
+        "names": list(features.names.items()),
+        "categorical": list(model.category_bins),
+        "loss": model.loss,
+        "n_classes": model.n_classes,
+        "class_names": model.class_names,
+        "history": model.history._asdict(),
+        "trees": [[tree.output, len(tree.features), len(tree.masks)] for tree in model.trees],
+    }
+    arrays = {"header": pa.array([json.dumps(header)], pa.large_string()), "base": model.base}
+    for name in _TREE_ARRAYS:
+        arrays[name] = np.concatenate([getattr(tree, name).ravel() for tree in model.trees])
+    for feature, bins in model.category_bins.items():
+        arrays[f"bins{feature}"] = bins
+    for feature, texts in features.categories.items():
+        arrays[f"categories{feature}"] = texts
+    return pack_bundle(arrays)
+
+
+def load_ensemble(data: bytes) -> Ensemble:
+    arrays = unpack_bundle(data)
+    header = json.loads(arrays["header"][0].as_py())
+    category_bins = {i: arrays[f"bins{i}"].to_numpy() for i in header["categorical"]}
+    outputs, n_nodes, n_words = np.array(header["trees"]).T
+    columns = {name: arrays[name].to_numpy() for name in _TREE_ARRAYS}
+    columns["values"] = columns["values"].reshape(n_nodes.sum(), -1)
+    pieces = [
+        np.split(columns[name], np.cumsum(n_words if name == "masks" else n_nodes)[:-1])
+        for name in _TREE_ARRAYS
+    ]
+    return Ensemble(
+        features=Features(
+            column=header["column"],
+            count=header["count"],
+            types=tuple(header["types"]),
+            names=dict(header["names"]),
+            n_codes={i: len(bins) for i, bins in category_bins.items()},
+            categories={
+                i: arrays[f"categories{i}"] for i in category_bins if f"categories{i}" in arrays
+            },
+        ),
+        category_bins=category_bins,
+        trees=[Tree(*fields) for fields in zip(*pieces, outputs.tolist(), strict=True)],
+        base=arrays["base"].to_numpy(),
+        loss=header["loss"],
+        n_classes=header["n_classes"],
+        class_names=header["class_names"],
+        history=History(**header["history"]),
+    )

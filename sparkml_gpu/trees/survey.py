@@ -1,0 +1,67 @@
+"""One pass over the training rows: a hash of each row, and exact facts about each feature."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparkml_gpu.arrays.matrices import DenseMatrix, offsets_from_lengths
+from sparkml_gpu.collective.group import Group
+from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.cpu.portable import mix_keys
+from sparkml_gpu.devices.cpu.trees.launchers import frozen
+from sparkml_gpu.devices.cpu.trees.survey import survey_rows
+from sparkml_gpu.errors import InputError
+from sparkml_gpu.trees.intake import Rows
+
+
+@dataclass(frozen=True)
+class Survey:
+    hashes: HostArray  # uint64, (this worker's rows, 2): of features, label and weight
+    # The rest is about the whole group's rows.
+    n_rows: int
+    n_nonzero: HostArray  # (features,), NaN included
+    n_missing: HostArray
+    extremes: HostArray  # (features, 2), of the non-zero values; (inf, -inf) if there are none
+    code_counts: dict[int, HostArray]  # of each categorical feature
+
+
+def take_survey(group: Group, rows: Rows) -> Survey:
+    features = rows.features
+    n_codes = np.zeros(features.count, np.int64)
+    n_codes[list(features.n_codes)] = list(features.n_codes.values())
+    code_starts = offsets_from_lengths(n_codes)
+    hashes = np.empty((rows.n_rows, 2), np.uint64)
+    counts = np.zeros((features.count, 2), np.int64)
+    extremes = np.tile([np.inf, -np.inf], (features.count, 1))
+    code_counts = np.zeros(code_starts[-1], np.int64)
+
+    top = 0
+    for block in rows.blocks():
+        values = block.values.reshape(-1)
+        if isinstance(block, DenseMatrix):
+            offsets, indices = np.empty(0, np.int64), np.empty(0, np.int32)
+        else:
+            offsets, indices = block.offsets, block.indices
+        results = hashes[top : top + block.n_rows], counts, extremes, code_counts
+        entry = survey_rows(frozen(values), offsets, frozen(indices), code_starts, *results)
+        if entry >= 0:
+            feature = int(indices[entry]) if len(indices) else entry % features.count
+            raise InputError(
+                f"Column '{features.column}' has the value {values[entry]} for "
+                f"{features.name(feature)}, which its metadata calls a category from 0 to "
+                f"{n_codes[feature] - 1}. Index that column again, or drop the metadata."
+            )
+        top += block.n_rows
+    for lane in hashes.T:
+        lane[:] = mix_keys(
+            mix_keys(lane + rows.labels.view(np.uint64)) + rows.weights.view(np.uint64)
+        )
+
+    n_rows = int(group.allreduce(np.array([rows.n_rows]))[0])
+    n_nonzero, n_missing = group.allreduce(counts).T
+    extremes = group.allreduce(extremes * [1, -1], np.minimum) * [1, -1]
+    code_counts = group.allreduce(code_counts)
+    by_feature = {i: code_counts[code_starts[i] : code_starts[i + 1]] for i in features.n_codes}
+    for feature, by_code in by_feature.items():
+        by_code[0] = n_rows - n_nonzero[feature]
+    return Survey(hashes, n_rows, n_nonzero, n_missing, extremes, by_feature)
