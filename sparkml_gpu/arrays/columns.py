@@ -33,7 +33,7 @@ def read_matrix(column: pa.Array | pa.ChunkedArray, name: str) -> Matrix:
         sizes = np.where(is_sparse, fields["size"].fill_null(0).to_numpy(), lengths)
         width = _common_width(sizes, name)
         offsets = offsets_from_lengths(lengths)
-        indices = _entry_indices(fields["indices"], is_sparse, offsets, width, name)
+        indices = entry_indices(fields["indices"], is_sparse, offsets, width, name)
         return SparseMatrix(offsets, indices, values.astype(np.float64, copy=False), width)
     return DenseMatrix(values.reshape(len(array), _common_width(lengths, name)))
 
@@ -74,7 +74,7 @@ def _common_width(sizes: HostArray, name: str) -> int:
     return smallest
 
 
-def _entry_indices(
+def entry_indices(
     lists: pa.Array, is_sparse: HostArray, offsets: HostArray, width: int, name: str
 ) -> HostArray:
     """The column of every stored value, in dense rows too. Kernels rely on these checks."""

@@ -30,6 +30,14 @@ class Device(ABC):
         """A C-contiguous array on the device. On the CPU it may share the argument's memory."""
 
     @abstractmethod
+    def upload(self, source: HostArray, target: DeviceArray) -> None:
+        """Overwrites `target`, which is C-contiguous and has the shape and type of `source`."""
+
+    @abstractmethod
+    def empty_pinned(self, size: int, dtype: DTypeLike) -> HostArray:
+        """Host memory that the device can copy to and from directly."""
+
+    @abstractmethod
     def to_host(self, array: DeviceArray) -> HostArray:
         """Waits for pending work. On the CPU the result shares the argument's memory."""
 

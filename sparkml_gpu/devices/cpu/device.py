@@ -26,6 +26,12 @@ class CpuDevice(Device):
     def to_device(self, array: HostArray) -> HostArray:
         return np.asarray(array, order="C")
 
+    def upload(self, source: HostArray, target: HostArray) -> None:
+        np.copyto(target, source)
+
+    def empty_pinned(self, size: int, dtype: DTypeLike) -> HostArray:
+        return np.empty(size, dtype)
+
     def to_host(self, array: HostArray) -> HostArray:
         return array
 

@@ -49,6 +49,15 @@ class CudaDevice(Device):
         self._staging.upload(source, target)
         return target
 
+    def upload(self, source: HostArray, target: DeviceArray) -> None:
+        self._gpu.use()
+        self._staging.upload(np.asarray(source, order="C"), target)
+
+    def empty_pinned(self, size: int, dtype: DTypeLike) -> HostArray:
+        self._gpu.use()
+        memory = cupy.cuda.alloc_pinned_memory(max(1, size) * np.dtype(dtype).itemsize)
+        return np.frombuffer(memory, dtype, size)
+
     def to_host(self, array: DeviceArray) -> HostArray:
         self._gpu.use()
         result: HostArray = array.get()

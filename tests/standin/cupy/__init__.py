@@ -27,5 +27,6 @@ __all__ = [
 _LIKE_NUMPY = """
     arange argsort ascontiguousarray concatenate copyto cumsum dot full isfinite isnan lexsort
     matmul maximum minimum ones searchsorted sort sqrt stack take take_along_axis where zeros_like
+    unpackbits
 """
 globals().update({name: from_numpy(name) for name in _LIKE_NUMPY.split()})

@@ -28,6 +28,11 @@ class ndarray:
     data = property(lambda self: _memory.MemoryPointer(self._values))
     T = property(lambda self: ndarray(self._values.T))
 
+    @property
+    def __cuda_array_interface__(self):
+        host = self._values.__array_interface__
+        return {**host, "data": (self.data.ptr if self.size else 0, False), "stream": 1}
+
     def __len__(self):
         return len(self._values)
 
