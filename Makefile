@@ -13,6 +13,21 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+demo: $(VENV)/.demo | need-java
+	$(BIN)/python examples/flights_table.py build/demo/flights.parquet
+	$(BIN)/sparkml-gpu train --input build/demo/flights.parquet --label arrival \
+		--model build/demo/model --overwrite
+	$(BIN)/sparkml-gpu score --model build/demo/model --input build/demo/flights.parquet \
+		--output build/demo/scored --overwrite
+
+bench: $(VENV)/.dev | need-java
+	$(BIN)/python -m benchmarks.boosting
+
+# For a GPU host without Spark, Java or a network: it installs nothing.
+gpu-check: GPU_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu-check:
+	$(GPU_PYTHON) -m benchmarks.gpu_check
+
 $(BIN)/python: | need-python
 	$(PYTHON) -m venv $(VENV)
 

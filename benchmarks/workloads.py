@@ -34,3 +34,32 @@ def as_batches(x, labels):
         )
         for top in range(0, len(x), BATCH_ROWS)
     ]
+
+
+def sparse_batches(n_rows, n_features, seed, entries=50):
+    """Sparse vectors, each with `entries` continuous values on Zipf-distributed features."""
+    rng = np.random.default_rng(seed)
+    frequencies = np.cumsum(1 / np.arange(1, n_features + 1))
+    effects = np.random.default_rng(0).standard_normal(n_features) * (np.arange(n_features) < 300)
+    for top in range(0, n_rows, BATCH_ROWS):
+        size = min(BATCH_ROWS, n_rows - top)
+        # Draw with room to spare, and keep the first distinct features of each row.
+        drawn = np.searchsorted(frequencies, rng.random((size, 4 * entries)) * frequencies[-1])
+        order = np.argsort(drawn, axis=1, kind="stable")
+        ascending = np.take_along_axis(drawn, order, axis=1)
+        turns = np.where(np.diff(ascending, axis=1, prepend=-1) > 0, order, drawn.shape[1])
+        kept = turns <= np.sort(turns, axis=1)[:, entries - 1 : entries]
+        indices = ascending[kept].reshape(size, entries).astype(np.int32)
+        values = rng.lognormal(0, 0.5, indices.shape)
+        signal = (effects[indices] * (values - 0.5)).sum(axis=1)
+        vectors = pa.StructArray.from_arrays(
+            [
+                np.zeros(size, np.int8),
+                np.full(size, n_features, np.int32),
+                write_lists(indices),
+                write_lists(values),
+            ],
+            ["type", "size", "indices", "values"],
+        )
+        labels = (signal + rng.logistic(size=size) > np.median(signal)).astype(np.float64)
+        yield pa.record_batch({"features": vectors, "label": labels})

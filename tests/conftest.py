@@ -38,6 +38,19 @@ def _has_real_gpu():
 GPU = "cuda" if _has_real_gpu() else "standin"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu-only", action="store_true", help="run only GPU tests without Spark")
+
+
+def pytest_collection_modifyitems(config, items):
+    def on_gpu(item):
+        params = getattr(getattr(item, "callspec", None), "params", {})
+        return GPU in (params.get("gpu"), params.get("device")) and "spark" not in item.fixturenames
+
+    if config.getoption("--gpu-only"):
+        items[:] = filter(on_gpu, items)
+
+
 def pytest_configure():
     # Not through PYTHONPATH: programs that the tests start must see the real CuPy.
     if GPU == "standin":

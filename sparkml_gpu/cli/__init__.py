@@ -1,1 +1,5 @@
 """The `sparkml-gpu` command."""
+
+from sparkml_gpu.cli.commands import main
+
+__all__ = ["main"]

@@ -24,7 +24,7 @@ def select_device(
         raise InputError(f"device is {requested!r}; use one of {', '.join(DEVICE_NAMES)}.")
     if requested == "cpu":
         return CpuDevice(threads), "as requested"
-    absence = _why_no_gpu(gpu_index)
+    absence = why_no_gpu(gpu_index)
     if requested == "cuda":
         if absence:
             raise DeviceError(f"device is 'cuda', but {absence}. Use device='auto' or 'cpu'.")
@@ -43,7 +43,7 @@ def _open_gpu(index: int) -> Device:
     return CudaDevice(index)
 
 
-def _why_no_gpu(index: int) -> str | None:
+def why_no_gpu(index: int) -> str | None:
     try:
         cupy = importlib.import_module("cupy")
     except ImportError:

@@ -4,7 +4,8 @@ Two things are slow there: a null list, which every dense vector has for `indice
 scalar columns in place of one array. Each costs several times the rest of the transfer.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions
@@ -20,23 +21,37 @@ def column(name: str) -> Column:
 
 def find_field(frame: DataFrame, name: str, param: str) -> StructField:
     """The field that the Param `param` names, found as Spark would find it."""
-    fields = _named(frame, name)
-    if len(fields) > 1:
-        raise InputError(f"{param} names '{name}', and {len(fields)} columns match. Rename one.")
-    if not fields:
-        shown = ", ".join(frame.columns[:30]) + (", ..." if len(frame.columns) > 30 else "")
-        raise InputError(f"{param} names '{name}', which is not among the columns: {shown}.")
-    return fields[0]
+    return find_fields(frame, [name], param)[0]
+
+
+def find_fields(frame: DataFrame, names: Iterable[str], param: str) -> list[StructField]:
+    key = _name_key(frame)
+    by_key = defaultdict(list)
+    for field in frame.schema:
+        by_key[key(field.name)].append(field)
+    found = []
+    for name in names:
+        fields = by_key[key(name)]
+        if len(fields) > 1:
+            raise InputError(
+                f"{param} names '{name}', and {len(fields)} columns match. Rename one."
+            )
+        if not fields:
+            shown = ", ".join(frame.columns[:30]) + (", ..." if len(frame.columns) > 30 else "")
+            raise InputError(f"{param} names '{name}', which is not among the columns: {shown}.")
+        found += fields
+    return found
 
 
 def require_new_columns(frame: DataFrame, names: Iterable[str]) -> None:
-    seen = set()
+    key = _name_key(frame)
+    taken = set(map(key, frame.columns))
     for name in names:
-        if name in seen or _named(frame, name):
+        if key(name) in taken:
             raise InputError(
                 f"Output column '{name}' already exists. Drop it, or choose another output name."
             )
-        seen.add(name)
+        taken.add(key(name))
 
 
 def wrong_type(field: StructField, param: str, expected: str) -> InputError:
@@ -63,7 +78,5 @@ def matrix_column(field: StructField, param: str) -> Column:
     )
 
 
-def _named(frame: DataFrame, name: str) -> list[StructField]:
-    if frame.sparkSession.conf.get("spark.sql.caseSensitive") == "true":
-        return [field for field in frame.schema if field.name == name]
-    return [field for field in frame.schema if field.name.lower() == name.lower()]
+def _name_key(frame: DataFrame) -> Callable[[str], str]:
+    return str if frame.sparkSession.conf.get("spark.sql.caseSensitive") == "true" else str.lower

@@ -1,6 +1,7 @@
 """What differs between Spark versions."""
 
 from collections.abc import Callable, Iterator
+from typing import cast
 
 import pandas as pd
 import pyarrow as pa
@@ -19,8 +20,7 @@ def batch_udf(function: BatchFunction, result_type: DataType, columns: list[Colu
         def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
             return function(batches)
 
-        result: Column = functions.arrow_udf(on_arrow, result_type)(rows)
-        return result
+        return cast(Column, functions.arrow_udf(on_arrow, result_type)(rows))
 
     def on_pandas(frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
         batches = (
@@ -29,5 +29,5 @@ def batch_udf(function: BatchFunction, result_type: DataType, columns: list[Colu
         )
         return (array.to_pandas() for array in function(batches))
 
-    result = pandas_udf(on_pandas, result_type)(rows)  # type: ignore[call-overload]
+    result: Column = pandas_udf(on_pandas, result_type)(rows)  # type: ignore[call-overload]
     return result

@@ -133,6 +133,11 @@ class StageParams(Params):
         for param in self.params:
             if isinstance(param, Declared) and param.default is not _NO_DEFAULT:
                 self._setDefault(**{param.name: param.default})
+        self._setDefault(**self._family_defaults())
+
+    def _family_defaults(self) -> dict[str, Any]:
+        """Defaults for Params that several families of stages share, each with its own."""
+        return {}
 
     def _set_keywords(self, keywords: dict[str, Any]) -> Self:
         """Sets Params by name. None leaves one as it is."""

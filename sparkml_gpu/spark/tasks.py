@@ -1,6 +1,7 @@
 """What a Spark task knows about its own resources."""
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -26,3 +27,10 @@ def task_device(requested: str, trial: Trial) -> Iterator[tuple[Device, str]]:
         yield device, choice
     finally:
         device.close()
+
+
+def scratch_folder() -> str | None:
+    """One of the executor's local directories; tasks take them in turn."""
+    context = TaskContext.get()
+    folders = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")
+    return folders[(context.partitionId() if context else 0) % len(folders)] or None

@@ -11,7 +11,7 @@ from sparkml_gpu.trees.model import Ensemble
 from sparkml_gpu.trees.worker import Worker
 
 
-def fit_boosted(
+def fit(
     batches: Iterable[pa.RecordBatch], columns: Columns, settings: BoostingSettings, worker: Worker
 ) -> Ensemble:
     """Every worker of the group returns the same model."""

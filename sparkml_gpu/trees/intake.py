@@ -188,10 +188,7 @@ def _merged(group: Group, texts: pa.Array) -> pa.Array:
 
 def _refuse_null(column: pa.Array, name: str, role: str) -> None:
     if column.null_count:
-        raise InputError(
-            f"Column '{name}' has a null {role}. Drop those rows with "
-            f"dropna(subset=[{name!r}]), or fill them."
-        )
+        raise InputError(f"Column '{name}' has a null {role}. Drop those rows, or fill them.")
 
 
 def _refuse_invalid(values: HostArray, valid: HostArray, name: str, rule: str) -> None:

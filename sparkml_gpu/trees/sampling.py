@@ -1,6 +1,7 @@
 """Random choices that depend on the seed and on content, never on where a row happens to be."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from sparkml_gpu.errors import InputError
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
-_NAMED_SUBSETS = {
+_NAMED_SUBSETS: dict[str, Callable[[int], int]] = {
     "all": lambda count: count,
     "sqrt": lambda count: math.isqrt(count - 1) + 1,
     "onethird": lambda count: -(-count // 3),
@@ -81,7 +82,7 @@ def bernoulli_limits(rate: float) -> HostArray:
 def subset_size(strategy: str, n_features: int) -> int:
     """How many features a node may split on, by MLlib's `featureSubsetStrategy` but for auto."""
     if named := _NAMED_SUBSETS.get(strategy.lower()):
-        return int(named(n_features))
+        return named(n_features)
     if strategy.isdecimal() and int(strategy) > 0:
         return min(int(strategy), n_features)
     try:

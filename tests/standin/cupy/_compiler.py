@@ -22,6 +22,7 @@ _KERNEL_FLAGS = (
         "-fno-extern-tls-init",
     ),
     "-fwhole-program",  # drops the other kernels, and their shared memory with them
+    "-fno-gnu-unique",  # or kernels would share the shared memory of an inline function
     "-Werror=return-type",
     "-fsanitize=thread,alignment,bounds,shift-exponent,integer-divide-by-zero",
     "-fsanitize=signed-integer-overflow,float-cast-overflow",

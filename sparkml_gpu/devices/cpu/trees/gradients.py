@@ -123,7 +123,9 @@ def quantise(
 
 
 @kernel
-def draw_rows(row_keys: HostArray, tree_key: int, limits: HostArray, draws: HostArray) -> None:
+def draw_rows(
+    row_keys: HostArray, tree_key: np.uint64, limits: HostArray, draws: HostArray
+) -> None:
     for row in range(len(row_keys)):
         key = mix(row_keys[row] ^ tree_key)
         copies = 0

@@ -1,0 +1,59 @@
+"""Boosted trees beside xgboost.spark on the standard workload, in one process."""
+
+import argparse
+import logging
+import os
+import tempfile
+from functools import partial
+
+from xgboost.spark import SparkXGBClassifier
+
+from benchmarks.harness import alternating, auc, local_spark, score_all, standard_frame, timed
+from sparkml_gpu.classification import BoostedTreesClassifier
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3)
+    repeats = parser.parse_args().repeats
+    logging.getLogger("XGBoost-PySpark").disabled = True
+
+    with tempfile.TemporaryDirectory() as empty_cache:
+        os.environ["SPARKML_GPU_CACHE_DIR"] = empty_cache
+        with local_spark() as (spark, folder):
+            training = standard_frame(spark, folder, 1_000_000, seed=0)
+            test = standard_frame(spark, folder, 200_000, seed=1)
+            compare(training, test, repeats)
+
+
+def compare(training, test, repeats):
+    estimators = {
+        "ours": BoostedTreesClassifier(numWorkers=2, device="cpu"),
+        "xgboost.spark": SparkXGBClassifier(
+            num_workers=2, n_estimators=100, max_depth=6, learning_rate=0.1, max_bin=256
+        ),
+    }
+    first = {}
+    for name, estimator in estimators.items():
+        fit_seconds, model = timed(partial(estimator.fit, training))
+        first[name] = fit_seconds + timed(partial(score_all, model, training))[0]
+    fits = {name: partial(estimator.fit, training) for name, estimator in estimators.items()}
+    fit, models = alternating(fits, repeats)
+    scores = {name: partial(score_all, model, training) for name, model in models.items()}
+    score, _ = alternating(scores, repeats)
+
+    print(f"{'':14} {'fit, s':>8} {'score 1M, s':>12} {'test AUC':>9} {'first use adds, s':>18}")
+    for name, model in models.items():
+        extra = first[name] - fit[name] - score[name]
+        print(
+            f"{name:14} {fit[name]:8.2f} {score[name]:12.2f} {auc(model, test):9.4f} {extra:18.1f}"
+        )
+    fit_ratio, score_ratio = (each["xgboost.spark"] / each["ours"] for each in (fit, score))
+    print(
+        f"Warm, median of {repeats}: we fit {fit_ratio:.2f}x and score {score_ratio:.2f}x as fast."
+    )
+    print("Our first use compiles every kernel that it needs, from an empty cache.")
+
+
+if __name__ == "__main__":
+    main()

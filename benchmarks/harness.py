@@ -1,0 +1,74 @@
+"""What the Spark benchmarks share: a session, the standard tables, and timing side by side."""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from benchmarks import workloads
+
+
+@contextmanager
+def local_spark(cores=2, **settings):
+    """A session, and a folder for its tables."""
+    from pyspark.sql import SparkSession
+
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    common = {
+        "spark.driver.memory": "8g",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+    builder = SparkSession.builder.master(f"local[{cores}]").config(map=common | settings)
+    with tempfile.TemporaryDirectory() as folder, builder.getOrCreate() as spark:
+        spark.sparkContext.setLogLevel("ERROR")
+        yield spark, Path(folder)
+
+
+def standard_frame(spark, folder, n_rows, seed):
+    """The standard workload: four Parquet files, assembled into a cached vector column."""
+    from pyspark.ml.feature import VectorAssembler
+
+    x, labels = workloads.standard(n_rows, seed)
+    names = [f"x{i}" for i in range(x.shape[1])]
+    table = pa.table([*np.ascontiguousarray(x.T), labels], [*names, "label"])
+    folder = folder / f"standard-{n_rows}-{seed}"
+    folder.mkdir()
+    for part in range(4):
+        pq.write_table(table.slice(part * n_rows // 4, n_rows // 4), folder / f"{part}.parquet")
+    assembler = VectorAssembler(inputCols=names, outputCol="features")
+    frame = assembler.transform(spark.read.parquet(str(folder))).select("features", "label").cache()
+    frame.count()
+    return frame
+
+
+def timed(action):
+    started = time.perf_counter()
+    result = action()
+    return time.perf_counter() - started, result
+
+
+def alternating(actions, repeats):
+    """The median seconds and the last result of each action, taken in turns."""
+    runs = [{name: timed(action) for name, action in actions.items()} for _ in range(repeats)]
+    seconds = {name: statistics.median(run[name][0] for run in runs) for name in actions}
+    return seconds, {name: result for name, (_, result) in runs[-1].items()}
+
+
+def score_all(model, frame):
+    """Computes every output column, and keeps none."""
+    model.transform(frame).drop(*frame.columns).write.format("noop").mode("overwrite").save()
+
+
+def auc(model, frame):
+    from pyspark.ml.evaluation import BinaryClassificationEvaluator
+
+    return BinaryClassificationEvaluator(numBins=0).evaluate(model.transform(frame))

@@ -1,0 +1,5 @@
+import sys
+
+from sparkml_gpu.cli import main
+
+sys.exit(main())

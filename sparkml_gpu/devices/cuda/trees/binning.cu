@@ -1,0 +1,34 @@
+// Values to bins, a thread for each.
+// kernel: bin_dense<{float,double},{u8,u16}>
+// kernel: bin_sparse
+#include "shared.cuh"
+
+__device__ inline i64 bin_of(const u8* kinds, const i64* cell_starts, const i64* table_starts,
+                             const double* table, i64 feature, double value) {
+  const i64 start = table_starts[feature], stop = table_starts[feature + 1];
+  i64 found = -1;
+  if (kinds[feature] == CATEGORICAL) {
+    found = category_bin(table, start, stop, value);
+  } else if (value == value) {
+    found = lower_bound(table, start, stop, value) - start;
+  }
+  return found < 0 ? cell_starts[feature + 1] - cell_starts[feature] - 1 : found;
+}
+
+template <typename Value, typename Bin>
+__global__ void bin_dense(const Value* values, i64 size, i64 n_features, const u8* kinds,
+                          const i64* cell_starts, const i64* table_starts, const double* table,
+                          Bin* bins) {
+  for (i64 i = first_item(); i < size; i += item_stride()) {
+    bins[i] = Bin(bin_of(kinds, cell_starts, table_starts, table, i % n_features, widen(values[i])));
+  }
+}
+
+__global__ void bin_sparse(const double* values, const i32* indices, i64 size, const u8* kinds,
+                           const i64* cell_starts, const i64* table_starts, const double* table,
+                           i32* cells) {
+  for (i64 i = first_item(); i < size; i += item_stride()) {
+    const i64 bin = bin_of(kinds, cell_starts, table_starts, table, indices[i], values[i]);
+    cells[i] = i32(cell_starts[indices[i]] + bin);
+  }
+}

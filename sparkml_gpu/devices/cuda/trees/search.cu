@@ -1,0 +1,202 @@
+// Finds each node's best split, with the arithmetic and the tie rule of cpu/trees/search.py.
+// `cell_starts` and `kinds` begin at the first feature searched, and histograms at its first cell.
+// kernel: order_categories
+// kernel: search_features
+// kernel: pick_splits
+#include "shared.cuh"
+
+constexpr double NOISE = 0x1p-48;
+
+struct SplitRule {
+  double gradient_unit, hessian_unit, reg_lambda, reg_alpha, min_hessian, min_count;
+  double category_smoothing, min_category_hessian;
+};
+
+// What `search_features` finds for one feature of one node.
+struct Candidate {
+  double gain;
+  i64 step, missing, gradient, hessian, count;
+};
+
+struct Sums {
+  i64 gradient, hessian, count;
+
+  __device__ Sums operator+(const Sums& other) const {
+    return {gradient + other.gradient, hessian + other.hessian, count + other.count};
+  }
+  __device__ Sums operator-(const Sums& other) const {
+    return {gradient - other.gradient, hessian - other.hessian, count - other.count};
+  }
+  __device__ bool empty() const { return (hessian | count) == 0; }
+};
+
+// `pair` is in plane 0 of an array whose planes are `plane_size` pairs apart.
+__device__ inline Sums load_sums(const i64* pair, i32 n_planes, i64 plane_size) {
+  return {pair[0], pair[1], n_planes > 1 ? pair[2 * (n_planes - 1) * plane_size] : 0};
+}
+
+__device__ inline Sums from_lane(const Sums& sums, int lane) {
+  return {__shfl_sync(FULL_WARP, sums.gradient, lane), __shfl_sync(FULL_WARP, sums.hessian, lane),
+          __shfl_sync(FULL_WARP, sums.count, lane)};
+}
+
+__device__ inline double score(const Sums& sums, const SplitRule& rule) {
+  double shrunk = fabs(double(sums.gradient) * rule.gradient_unit) - rule.reg_alpha;
+  shrunk = shrunk > 0 ? shrunk : 0.0;
+  return shrunk * shrunk / (double(sums.hessian) * rule.hessian_unit + rule.reg_lambda);
+}
+
+__device__ inline bool can_stand(const Sums& sums, const SplitRule& rule) {
+  return sums.hessian > 0 && double(sums.hessian) * rule.hessian_unit >= rule.min_hessian &&
+         double(sums.count) >= rule.min_count;
+}
+
+// A block sorts the bins of one categorical feature of one node into `orders`, by (key, bin). Bins
+// too light to be ordered come last, as ~bin. A bitonic network whose comparisons all point one
+// way, so that any length sorts as if padded.
+__global__ void order_categories(const i64* histograms, i64 n_cells, i32 n_planes,
+                                 const i64* cell_starts, const i64* features, i64 n_categorical,
+                                 const SplitRule* rule, double* all_keys, i32* orders) {
+  const i64 node = blockIdx.x / n_categorical, feature = features[blockIdx.x % n_categorical];
+  const i64 first = cell_starts[feature] - cell_starts[0];
+  const int n_bins = int(cell_starts[feature + 1] - cell_starts[feature]) - 1;
+  const i64* sums = histograms + 2 * (node * n_planes * n_cells + first);
+  double* keys = all_keys + node * n_cells + first;
+  i32* order = orders + node * n_cells + first;
+  for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x) {
+    const double hessian = double(sums[2 * bin + 1]) * rule->hessian_unit;
+    const double gradient = double(sums[2 * bin]) * rule->gradient_unit;
+    const bool ordered = hessian > 0 && hessian >= rule->min_category_hessian;
+    keys[bin] = ordered ? -gradient / (hessian + rule->category_smoothing) : 0.0;
+    order[bin] = ordered ? bin : ~bin;
+  }
+  for (int run = 1; run < n_bins; run *= 2) {
+    for (int gap = run; gap > 0; gap /= 2) {
+      __syncthreads();
+      for (int i = threadIdx.x; i < n_bins; i += blockDim.x) {
+        const int j = gap == run ? i ^ (2 * run - 1) : i ^ gap;
+        if (j < i || j >= n_bins) continue;
+        const i32 low = order[i], high = order[j];
+        const bool swap = high >= 0 && (low < 0 || keys[high] < keys[low] ||
+                                        (keys[high] == keys[low] && high < low));
+        if (swap) {
+          order[i] = high;
+          order[j] = low;
+        }
+      }
+    }
+  }
+}
+
+// A warp takes one feature of one node, 32 bins at a time, each lane scoring one threshold.
+__global__ void search_features(const i64* histograms, i64 n_nodes, i64 n_cells, i32 n_planes,
+                                const i64* cell_starts, const u8* kinds, i64 n_features,
+                                const i64* totals, const u8* allowed, const i32* orders,
+                                const SplitRule* shared_rule, Candidate* candidates) {
+  const SplitRule rule = *shared_rule;
+  const int lane = threadIdx.x % WARP_SIZE;
+  for (i64 item = first_item() / WARP_SIZE; item < n_nodes * n_features;
+       item += item_stride() / WARP_SIZE) {
+    const i64 node = item / n_features, feature = item % n_features;
+    const i64 first = cell_starts[feature] - cell_starts[0];
+    const bool searched = !allowed || allowed[item];
+    const int n_bins = searched ? int(cell_starts[feature + 1] - cell_starts[feature]) - 1 : 0;
+    const i64* pairs = histograms + 2 * (node * n_planes * n_cells + first);
+    const i32* order = kinds[feature] == CATEGORICAL ? orders + node * n_cells + first : nullptr;
+    const Sums total = load_sums(totals + 2 * node * n_planes, n_planes, 1);
+    const auto at_step = [&](int step) {
+      const int bin = step >= n_bins ? -1 : order ? order[step] : step;
+      return bin < 0 ? Sums{0, 0, 0} : load_sums(pairs + 2 * bin, n_planes, n_cells);
+    };
+
+    Sums missing = load_sums(pairs + 2 * n_bins, n_planes, n_cells);
+    if (order) {
+      Sums ordered = {0, 0, 0};
+      for (int step = lane; step < n_bins; step += WARP_SIZE) ordered = ordered + at_step(step);
+      missing = total - Sums{warp_sum(ordered.gradient), warp_sum(ordered.hessian),
+                             warp_sum(ordered.count)};
+    }
+    const bool seen = !missing.empty();
+    const double parent = score(total, rule);
+    Candidate best = {0.0, 0, 0, 0, 0, 0};
+    Sums before = {0, 0, 0};
+    for (int top = 0; top < n_bins; top += WARP_SIZE) {
+      const Sums own = at_step(top + lane);
+      Sums below = own;
+      for (int gap = 1; gap < WARP_SIZE; gap *= 2) {
+        const Sums other = from_lane(below, max(lane - gap, 0));
+        if (lane >= gap) below = below + other;
+      }
+      below = below + before;
+      before = from_lane(below, WARP_SIZE - 1);
+      for (int to_left = 0; to_left <= seen && !own.empty(); ++to_left) {
+        const Sums left = to_left ? below + missing : below, right = total - left;
+        if (!can_stand(left, rule) || !can_stand(right, rule)) continue;
+        const double gain = score(left, rule) + score(right, rule) - parent;
+        if (gain > parent * NOISE && gain > best.gain) {
+          const i64 flags = seen ? MISSING_SEEN | to_left : left.hessian > right.hessian;
+          best = {gain, top + lane, flags, left.gradient, left.hessian, left.count};
+        }
+      }
+    }
+
+    double top_gain = best.gain;
+    i64 top_step = best.gain > 0 ? best.step : lane;
+    const i64 own_step = top_step;
+    for (int gap = WARP_SIZE / 2; gap > 0; gap /= 2) {
+      const double gain = __shfl_xor_sync(FULL_WARP, top_gain, gap);
+      const i64 step = __shfl_xor_sync(FULL_WARP, top_step, gap);
+      if (gain > top_gain || (gain == top_gain && step < top_step)) {
+        top_gain = gain;
+        top_step = step;
+      }
+    }
+    if (own_step == top_step) candidates[item] = best;  // steps differ between lanes
+  }
+}
+
+// A block takes a node. `records` start as zeros.
+__global__ void pick_splits(const Candidate* all_candidates, i64 n_cells, i32 n_planes,
+                            const i64* cell_starts, const u8* kinds, i64 first_feature,
+                            i64 n_features, const i32* orders, i64 record_size, i64* records) {
+  __shared__ i64 leaders[BLOCK];
+  const Candidate* candidates = all_candidates + blockIdx.x * n_features;
+  const auto better = [&](i64 one, i64 other) {
+    const double gain = candidates[one].gain, other_gain = candidates[other].gain;
+    return gain > other_gain || (gain == other_gain && one < other) ? one : other;
+  };
+  i64 feature = 0;
+  for (i64 i = threadIdx.x; i < n_features; i += BLOCK) feature = better(feature, i);
+  leaders[threadIdx.x] = feature;
+  for (int half = BLOCK / 2; half > 0; half /= 2) {
+    __syncthreads();
+    if (threadIdx.x < half) {
+      leaders[threadIdx.x] = better(leaders[threadIdx.x], leaders[threadIdx.x + half]);
+    }
+  }
+  __syncthreads();
+  feature = leaders[0];
+  const Candidate best = candidates[feature];
+  if (best.gain == 0) return;
+
+  i64* record = records + blockIdx.x * record_size;
+  const int first_mask = LEFT_SUMS + 2 * n_planes;
+  if (threadIdx.x == 0) {
+    record[GAIN] = bits_of(best.gain);
+    record[FEATURE] = first_feature + feature;
+    record[BIN] = best.step;
+    record[MISSING] = best.missing;
+    record[LEFT_SUMS] = best.gradient;
+    record[LEFT_SUMS + 1] = best.hessian;
+    if (n_planes > 1) record[first_mask - 2] = best.count;
+  }
+  if (kinds[feature] != CATEGORICAL) return;
+  const int n_bins = int(cell_starts[feature + 1] - cell_starts[feature]) - 1;
+  const i32* order = orders + blockIdx.x * n_cells + cell_starts[feature] - cell_starts[0];
+  for (int step = threadIdx.x; step <= n_bins; step += BLOCK) {
+    const int entry = step < n_bins ? order[step] : ~n_bins;
+    const int bin = entry < 0 ? ~entry : entry;
+    const bool left = entry < 0 ? best.missing & MISSING_LEFT : step <= best.step;
+    if (left) atomicOr(reinterpret_cast<u64*>(record + first_mask + bin / 64), 1ull << (bin % 64));
+  }
+}

@@ -1,0 +1,197 @@
+"""The Params of tree stages. An estimator and its model share each mixin."""
+
+import re
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from pyspark.ml.param import TypeConverters
+from pyspark.ml.param.shared import (
+    HasFeaturesCol,
+    HasLabelCol,
+    HasPredictionCol,
+    HasSeed,
+    HasThresholds,
+    HasValidationIndicatorCol,
+    HasWeightCol,
+)
+
+from sparkml_gpu.errors import InputError
+from sparkml_gpu.spark.params import (
+    Declared,
+    HasDevice,
+    StageParams,
+    fraction,
+    getter,
+    non_negative,
+    setter,
+    whole_number,
+)
+from sparkml_gpu.trees.boosting import BoostingSettings
+from sparkml_gpu.trees.sampling import subset_size
+
+Settings = TypeVar("Settings")
+
+
+def _strategy(value: Any) -> str:
+    strategy = TypeConverters.toString(value)
+    if strategy.lower() != "auto":
+        subset_size(strategy, 1)  # refuses what it cannot read
+    return strategy
+
+
+class TreeParams(HasDevice, HasLabelCol, HasFeaturesCol, HasPredictionCol, HasWeightCol, HasSeed):
+    """What every tree stage has. A family of stages gives its own defaults."""
+
+    featuresCols = Declared(
+        "featuresCols",
+        "Raw feature columns, in place of featuresCol: numbers, booleans, dates, timestamps, and "
+        "strings as categories.",
+        TypeConverters.toListString,
+        valid=lambda names: 0 < len(names) == len(set(names)),
+        expected="a list of one or more different column names",
+    )
+    numWorkers = whole_number(
+        "numWorkers",
+        "How many tasks train together. Unset, it follows the input's size and the slots at hand. "
+        "The model does not depend on it.",
+        low=1,
+    )
+    maxDepth = whole_number("maxDepth", "The most splits from root to leaf.", low=0, high=30)
+    maxBins = whole_number(
+        "maxBins",
+        "The most bins for a numeric feature; missing values take one. Categories are not bound.",
+        low=2,
+        high=65_535,
+    )
+    minInstancesPerNode = whole_number(
+        "minInstancesPerNode", "The fewest rows that a split leaves in each child.", 1, low=1
+    )
+    minInfoGain = non_negative("minInfoGain", "The least gain for which a node is split.", 0.0)
+    maxMemoryInMB = whole_number(
+        "maxMemoryInMB",
+        "The size of the histograms that a worker builds at once. The model does not depend on it.",
+        256,
+        low=0,
+    )
+    seed = whole_number(
+        "seed", "Decides row and feature sampling.", 0, low=-(2**63), high=2**63 - 1
+    )
+
+    getFeaturesCols = getter(featuresCols)
+    setFeaturesCols = setter(featuresCols)
+    getNumWorkers = getter(numWorkers)
+    getMaxDepth = getter(maxDepth)
+    getMaxBins = getter(maxBins)
+    getMinInstancesPerNode = getter(minInstancesPerNode)
+    getMinInfoGain = getter(minInfoGain)
+    getMaxMemoryInMB = getter(maxMemoryInMB)
+
+    def _settings(self, kind: type[Settings], **given: Any) -> Settings:
+        """A dataclass whose snake_case fields take the values of the Params of those names."""
+        values = {
+            re.sub("[A-Z]+", r"_\g<0>", param.name).lower(): value
+            for param, value in self.extractParamMap().items()
+        } | given
+        names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+        return kind(**{name: value for name, value in values.items() if name in names})
+
+
+class TreeSetters(TreeParams):
+    """Only estimators have setters for the Params of training."""
+
+    setNumWorkers = setter(TreeParams.numWorkers)
+    setMaxDepth = setter(TreeParams.maxDepth)
+    setMaxBins = setter(TreeParams.maxBins)
+    setMinInstancesPerNode = setter(TreeParams.minInstancesPerNode)
+    setMinInfoGain = setter(TreeParams.minInfoGain)
+    setMaxMemoryInMB = setter(TreeParams.maxMemoryInMB)
+    setSeed = setter(TreeParams.seed)
+    setWeightCol = setter(HasWeightCol.weightCol)
+
+
+class ClassParams(StageParams, HasThresholds):
+    predictedLabelCol = Declared(
+        "predictedLabelCol",
+        "If set, an output column with the text of the predicted class.",
+        TypeConverters.toString,
+    )
+    getPredictedLabelCol = getter(predictedLabelCol)
+    setPredictedLabelCol = setter(predictedLabelCol)
+
+    def _checked_thresholds(self, n_classes: int | None = None) -> list[float] | None:
+        thresholds = self._optional(self.thresholds)
+        if thresholds is None:
+            return None
+        if not all(value >= 0 for value in thresholds) or thresholds.count(0) > 1:
+            raise InputError(f"thresholds is {thresholds}; all must be above 0, but one may be 0.")
+        if n_classes not in (None, len(thresholds)):
+            raise InputError(
+                f"thresholds is {thresholds}; give one for each of {n_classes} classes."
+            )
+        return thresholds
+
+
+class EnsembleParams(TreeParams):
+    subsamplingRate = fraction("subsamplingRate", "The share of rows drawn for each tree.", 1.0)
+    featureSubsetStrategy = Declared(
+        "featureSubsetStrategy",
+        "The features that a node may split on: auto, all, sqrt, onethird, log2, a count such as "
+        "'5', or a share such as '0.5'.",
+        _strategy,
+        "all",
+    )
+    getSubsamplingRate = getter(subsamplingRate)
+    getFeatureSubsetStrategy = getter(featureSubsetStrategy)
+
+
+class EnsembleSetters(EnsembleParams, TreeSetters):
+    setSubsamplingRate = setter(EnsembleParams.subsamplingRate)
+    setFeatureSubsetStrategy = setter(EnsembleParams.featureSubsetStrategy)
+
+
+class RoundParams(EnsembleParams, HasValidationIndicatorCol):
+    """What both kinds of boosting have."""
+
+    maxIter = whole_number("maxIter", "The most rounds of boosting.", low=1)
+    stepSize = fraction("stepSize", "Shrinks each tree's contribution.", BoostingSettings.step_size)
+    getMaxIter = getter(maxIter)
+    getStepSize = getter(stepSize)
+
+
+class RoundSetters(RoundParams, EnsembleSetters):
+    setMaxIter = setter(RoundParams.maxIter)
+    setStepSize = setter(RoundParams.stepSize)
+    setValidationIndicatorCol = setter(HasValidationIndicatorCol.validationIndicatorCol)
+
+
+class BoostedParams(RoundParams):
+    regLambda = non_negative("regLambda", "L2 penalty on leaf values.", BoostingSettings.reg_lambda)
+    regAlpha = non_negative("regAlpha", "L1 penalty on leaf values.", BoostingSettings.reg_alpha)
+    minChildWeight = non_negative(
+        "minChildWeight",
+        "The least sum of hessians that a split leaves in each child.",
+        BoostingSettings.min_child_weight,
+    )
+    earlyStoppingRounds = whole_number(
+        "earlyStoppingRounds",
+        "If set, stop after this many rounds without a lower validation loss, and keep the best.",
+        low=1,
+    )
+    getRegLambda = getter(regLambda)
+    getRegAlpha = getter(regAlpha)
+    getMinChildWeight = getter(minChildWeight)
+    getEarlyStoppingRounds = getter(earlyStoppingRounds)
+
+    def _family_defaults(self) -> dict[str, Any]:
+        return super()._family_defaults() | {
+            "maxIter": BoostingSettings.max_iter,
+            "maxDepth": BoostingSettings.max_depth,
+            "maxBins": BoostingSettings.max_bins,
+        }
+
+
+class BoostedSetters(BoostedParams, RoundSetters):
+    setRegLambda = setter(BoostedParams.regLambda)
+    setRegAlpha = setter(BoostedParams.regAlpha)
+    setMinChildWeight = setter(BoostedParams.minChildWeight)
+    setEarlyStoppingRounds = setter(BoostedParams.earlyStoppingRounds)

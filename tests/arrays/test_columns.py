@@ -1,0 +1,59 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sparkml_gpu import InputError
+from sparkml_gpu.arrays import spool
+from sparkml_gpu.arrays.columns import read_matrix, write_lists
+from sparkml_gpu.arrays.matrices import DenseMatrix, SparseMatrix, merged, stack
+from tests.tables import awkward, vector_array
+
+X = awkward(40).x
+
+
+@given(
+    st.sampled_from(["list", "dense", "sparse", "mixed"]), st.lists(st.integers(0, 50), min_size=2)
+)
+def test_sliced_chunked_and_empty_columns(encoding, edges):
+    sparse = {"dense": False, "sparse": True, "mixed": np.arange(50) % 3 > 0}.get(encoding)
+    whole = write_lists(X) if encoding == "list" else vector_array(X, sparse)
+    edges = sorted(edges)
+    chunks = [whole[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]
+    matrix = read_matrix(pa.chunked_array(chunks), "f")
+    assert matrix.n_rows == edges[-1] - edges[0]
+    if matrix.n_rows:
+        np.testing.assert_array_equal(matrix.to_dense().values, X[edges[0] : edges[-1]])
+        assert encoding != "sparse" or isinstance(matrix, SparseMatrix)
+
+
+def test_lists_are_not_copied_or_widened_and_null_is_nan():
+    values = X.astype(np.float32)
+    assert np.shares_memory(read_matrix(write_lists(values)[3:], "f").values, values)
+    found = read_matrix(pa.array([[1.0, None]]), "f").values
+    np.testing.assert_array_equal(found, [[1, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("indices", "message"),
+    [([1, 0], "index 0 out of order"), ([0, 3], "index 3"), ([-1, 0], "index -1"), ([0], "differ")],
+)
+def test_malformed_sparse_vectors_are_refused(indices, message):
+    kind = vector_array(X, True).type
+    column = pa.array([{"type": 0, "size": 3, "indices": indices, "values": [1.0, 2.0]}], kind)
+    with pytest.raises(InputError, match=f"'f' .*{message}"):
+        read_matrix(column, "f")
+
+
+def test_a_spool_gives_its_blocks_back_and_names_no_file(monkeypatch, tmp_path):
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 2000)
+    held = spool.Spool(str(tmp_path))
+    for top in range(0, 50, 10):
+        block = DenseMatrix(X[top : top + 10])
+        held.append(block.to_sparse() if top % 20 else block)
+    assert held._spilled
+    assert not list(tmp_path.iterdir())
+    for min_values in (0, 300):
+        np.testing.assert_array_equal(stack(list(merged(held, min_values))).to_dense().values, X)
+    held.close()

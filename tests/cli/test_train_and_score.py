@@ -1,0 +1,144 @@
+import csv
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from sparkml_gpu.cli import main
+
+QUICK = ["--param", "maxIter=5", "--param", "stepSize=0.5"]
+
+
+def sales(n_rows=300):
+    rng = np.random.default_rng(0)
+    shop = rng.choice(["north", "south, old", 'the "new"'], n_rows)
+    price = rng.integers(1, 400, n_rows) / 4
+    return {
+        "shop": shop.tolist(),
+        "unit.price": [None if i % 9 == 0 else each for i, each in enumerate(price.tolist())],
+        "day": (np.datetime64("2024-01-01") + rng.integers(0, 90, n_rows)).tolist(),
+        "sold": np.where((shop == "north") | (price < 10), "yes", "no").tolist(),
+    }
+
+
+def write_csv(path, table, missing="", before="", encoding="utf-8", **dialect):
+    with open(path, "w", newline="", encoding=encoding) as file:
+        file.write(before)
+        rows = [
+            [missing if cell is None else cell for cell in row]
+            for row in zip(*table.values(), strict=True)
+        ]
+        csv.writer(file, **dialect).writerows(
+            [list(table), *rows[:5], [], [""] * len(table), *rows[5:]]
+        )
+    return path
+
+
+@pytest.fixture
+def run(spark, capsys):
+    def command(*arguments, code=0):
+        assert main(list(map(str, arguments))) == code, capsys.readouterr().err
+        shown = capsys.readouterr()
+        return shown.out + shown.err
+
+    return command
+
+
+@pytest.fixture
+def train(run, tmp_path):
+    def command(path, *more, label="sold", code=0):
+        return run(
+            "train",
+            "--input",
+            path,
+            "--label",
+            label,
+            "--model",
+            tmp_path / "model",
+            *QUICK,
+            *more,
+            code=code,
+        )
+
+    return command
+
+
+def fingerprint(shown):
+    return re.search(r"Fingerprint: (\w+)", shown)[1]
+
+
+def test_parquet_and_csv_give_one_model_which_scores_both(run, train, tmp_path):
+    table = sales()
+    pq.write_table(pa.table(table), tmp_path / "sales")
+    shown = train(tmp_path / "sales")
+    assert "Task: classification, as 'sold' has type string" in shown
+    assert "Round 5/5" in shown
+    assert float(re.search(r"AUC ([\d.]+)", shown)[1]) > 0.95
+    assert re.search(r"Top features.*\n +[\d.]+% +shop\n", shown)
+    assert "already exists" in train(tmp_path / "sales", code=2)
+    messy = write_csv(tmp_path / "sales.txt", table, "NA", encoding="utf-8-sig", delimiter=";")
+    assert fingerprint(train(messy, "--overwrite", label="SOLD")) == fingerprint(shown)
+
+    score = ["score", "--model", tmp_path / "model", "--output"]
+    run(*score, tmp_path / "one", "--input", tmp_path / "sales")
+    scored = pq.read_table(tmp_path / "one").to_pydict()
+    assert list(scored) == [
+        *table,
+        "prediction",
+        "predictedLabel",
+        "probability_no",
+        "probability_yes",
+    ]
+    assert {name: scored[name] for name in table} == table
+    assert np.mean(np.array(scored["predictedLabel"]) == table["sold"]) > 0.95
+    run(*score, tmp_path / "two", "--input", messy, "--output-format", "csv")
+    (written,) = (tmp_path / "two").glob("*.csv")
+    rows = list(csv.DictReader(written.read_text().splitlines()))
+    assert [float(row["probability_yes"]) for row in rows] == scored["probability_yes"]
+    assert [row["shop"] for row in rows] == table["shop"]
+    assert "would destroy" in run(*score, tmp_path, "--input", messy, "--overwrite", code=2)
+
+
+def test_the_task_follows_the_label_unless_it_is_given(train, tmp_path):
+    table = sales() | {"sold": [-1, 1, 1] * 100}
+    pq.write_table(pa.table(table), tmp_path / "sales")
+    assert re.search("classification.* 2 different.*AUC", train(tmp_path / "sales"), re.DOTALL)
+    assert "RMSE" in train(tmp_path / "sales", "--task", "regression", "--overwrite")
+    assert "'unit.price' has a null label" in train(
+        tmp_path / "sales", "--overwrite", label="unit.price", code=2
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "saving", "message"),
+    [
+        (
+            {"unit.price": ["1,5", "2,25"] * 150},
+            {},
+            "'unit.price' holds numbers or dates, but '2,25'",
+        ),
+        ({"unit.price": ["1.5"] * 299 + ["soon"]}, {}, "'soon' cannot be read as one.*--text"),
+        ({"day": ["01/02/2024"] * 300}, {}, "'day' holds numbers or dates, but '01/02/2024'"),
+        ({"shop": ["café"] * 300}, {"encoding": "latin-1"}, "--encoding"),
+        ({}, {"before": "Sales report\n"}, "'Sales report'.*Remove any title"),
+    ],
+)
+def test_a_doubtful_csv_is_refused_with_its_cause(train, tmp_path, change, saving, message):
+    path = write_csv(tmp_path / "sales.csv", sales() | change, **saving)
+    assert re.search(message, train(path, code=2))
+
+
+def test_mistakes_on_the_command_line(run, train, tmp_path):
+    pq.write_table(pa.table(sales()), tmp_path / "sales")
+    assert "There is no file at" in train(tmp_path / "absent", code=2)
+    assert "--label names 'sale', which is not among" in train(
+        tmp_path / "sales", label="sale", code=2
+    )
+    assert "Did you mean 'maxDepth'" in train(tmp_path / "sales", "--param", "maxdepth=3", code=2)
+    assert "maxDepth is 99" in train(tmp_path / "sales", "--param", "maxDepth=99", code=2)
+    (tmp_path / "model").mkdir()
+    assert "is not a model, so it is not replaced" in train(
+        tmp_path / "sales", "--overwrite", code=2
+    )

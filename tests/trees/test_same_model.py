@@ -1,0 +1,158 @@
+"""The model depends on the multiset of rows, the settings and the seed, and on nothing else."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sparkml_gpu.arrays import spool
+from sparkml_gpu.arrays.matrices import DenseMatrix
+from sparkml_gpu.devices.cpu.device import CpuDevice
+from sparkml_gpu.devices.cpu.trees import launchers
+from sparkml_gpu.devices.tree_data import DenseBins, SparseBins
+from sparkml_gpu.trees import cuts
+from sparkml_gpu.trees.boosting import BoostingSettings
+from sparkml_gpu.trees.dataset import prepare
+from sparkml_gpu.trees.scoring import Scorer
+from sparkml_gpu.trees.worker import Worker, kernels_for
+from tests.tables import awkward, margins, train, train_shares
+
+EVERYTHING_ON = {
+    "max_iter": 3,
+    "max_depth": 4,
+    "max_bins": 40,
+    "subsampling_rate": 0.7,
+    "feature_subset_strategy": "0.7",
+    "min_instances_per_node": 3,
+    "reg_alpha": 0.01,
+    "seed": 7,
+}
+
+
+def same(one, other):
+    return one.fingerprint == other.fingerprint and one.history == other.history
+
+
+@settings(max_examples=25)
+@given(
+    n_classes=st.sampled_from([0, 2, 3]),
+    n_workers=st.integers(1, 5),
+    n_partitions=st.integers(1, 64),
+    memory=st.sampled_from([0, 256]),
+    seed=st.integers(0, 1000),
+)
+def test_workers_partitions_order_and_encodings(n_classes, n_workers, n_partitions, memory, seed):
+    table = awkward(n_classes=n_classes, seed=seed)
+    rng = np.random.default_rng(seed)
+    edges = np.sort(rng.integers(0, len(table.x), n_partitions - 1))
+    shares = [[] for _ in range(n_workers)]
+    encodings = rng.choice(["list", "dense", "sparse", "mixed"], n_workers)
+    for rows in np.split(rng.permutation(len(table.x)), edges):
+        worker = rng.integers(n_workers)
+        shares[worker].append(table.take(rows).batch(encodings[worker]))
+    chosen = BoostingSettings(**EVERYTHING_ON, max_memory_in_mb=memory)
+    assert same(train_shares(shares, table.columns, chosen), train(table, **EVERYTHING_ON))
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+@pytest.mark.parametrize("encoding", ["list", "sparse"])
+def test_devices(gpu, n_classes, encoding):
+    table = awkward(n_classes=n_classes)
+    model = train(table, gpu, encoding, **EVERYTHING_ON)
+    assert same(model, train(table, **EVERYTHING_ON))
+    assert min(tree.depth for tree in model.trees) > 1
+    found = np.concatenate(list(Scorer(model, gpu).stream([table.batch(encoding)])))
+    np.testing.assert_array_equal(found, margins(model, table.x))
+
+
+def test_devices_with_wide_bins_many_tiles_and_float32(gpu):
+    """A feature too wide for shared memory, and enough rows for several blocks a node."""
+    table = awkward(9000, n_classes=2)
+    table = replace(table, x=table.x.astype(np.float32))
+    table.x[10:20, 0] = 1e-42  # a subnormal, which a GPU may flush
+    chosen = {"max_iter": 2, "max_depth": 3, "max_bins": 7000}
+    model = train(table, gpu, **chosen)
+    assert same(model, train(table, **chosen))
+    np.testing.assert_array_equal(margins(model, table.x, gpu), margins(model, table.x))
+
+
+def test_devices_on_a_deep_tree(gpu):
+    table = awkward()
+    chosen = {"max_iter": 1, "max_depth": 12, "min_child_weight": 0, "reg_lambda": 0}
+    model = train(table, gpu, **chosen)
+    assert len(model.trees[0].features) > 300
+    assert same(model, train(table, **chosen))
+
+
+@pytest.mark.parametrize("memory", [0, 256])
+def test_a_group_of_both_devices_and_an_empty_gpu_worker(gpu, memory):
+    table = awkward(n_classes=2)
+    halves = [[table.take(slice(start, None, 2)).batch("sparse")] for start in (0, 1)]
+    chosen = BoostingSettings(**EVERYTHING_ON | {"max_iter": 1}, max_memory_in_mb=memory)
+    expected = train(table, **EVERYTHING_ON | {"max_iter": 1})
+    assert same(train_shares(halves, table.columns, chosen, [CpuDevice(), gpu]), expected)
+    assert same(
+        train_shares([[table.batch()], []], table.columns, chosen, [CpuDevice(), gpu]), expected
+    )
+
+
+@pytest.mark.parametrize("encoding", ["list", "sparse"])
+def test_threads(monkeypatch, encoding):
+    monkeypatch.setattr(launchers, "_GRAIN", 16)
+    table = awkward(n_classes=3)
+    model = train(table, CpuDevice(3), encoding, **EVERYTHING_ON)
+    assert same(model, train(table, **EVERYTHING_ON))
+    np.testing.assert_array_equal(margins(model, table.x, CpuDevice(3)), margins(model, table.x))
+
+
+def test_sampled_cuts_and_spilled_rows(monkeypatch):
+    table = awkward(5000)
+    chosen = EVERYTHING_ON | {"max_bins": 16}
+    from_all_rows = train(table, **chosen)
+    monkeypatch.setattr(cuts, "SAMPLE_ROWS", 600)
+    expected = train(table, **chosen)
+    assert expected.fingerprint != from_all_rows.fingerprint
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 100_000)
+    parts = np.array_split(np.random.default_rng(0).permutation(len(table.x)), 12)
+    shares = [
+        [table.take(rows).batch(encoding) for rows in parts[rank::3]]
+        for rank, encoding in enumerate(["dense", "sparse", "mixed"])
+    ]
+    assert same(train_shares(shares, table.columns, BoostingSettings(**chosen)), expected)
+
+
+def test_a_class_and_all_validation_rows_on_one_worker():
+    table = awkward(n_classes=3)
+    table.y = np.array(["b", "é", "a"])[table.y.astype(int)]
+    rank = np.where(table.validation, 2, table.y == "é")
+    shares = [[table.take(rank == each).batch()] for each in range(3)]
+    model = train_shares(shares, table.columns, BoostingSettings(**EVERYTHING_ON))
+    assert model.class_names == ["a", "b", "é"]
+    assert same(model, train(table, **EVERYTHING_ON))
+
+
+def test_the_seed_and_the_rows_do_matter():
+    table = awkward()
+    models = [
+        train(table, **EVERYTHING_ON),
+        train(table, **EVERYTHING_ON | {"seed": 8}),
+        train(table.take(slice(0, -30)), **EVERYTHING_ON),
+    ]
+    assert len({model.fingerprint for model in models}) == 3
+
+
+def test_sparse_rows_stay_sparse_unless_dense_bins_are_smaller():
+    def bins_of(table):
+        worker = Worker(kernels_for(CpuDevice()))
+        data = prepare(
+            [table.batch("sparse")], table.columns, worker, max_bins=40, sample_rows=False
+        )
+        return data.training.bins
+
+    table = awkward()
+    assert isinstance(bins_of(table), SparseBins)
+    narrow = table.x[:, :4]
+    assert len(DenseMatrix(narrow).to_sparse().values) > narrow.size / 2
+    assert isinstance(bins_of(replace(table, x=narrow)), DenseBins)
