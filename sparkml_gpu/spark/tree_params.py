@@ -177,6 +177,19 @@ class BoostedParams(RoundParams):
         "If set, stop after this many rounds without a lower validation loss, and keep the best.",
         low=1,
     )
+    categorySmoothing = non_negative(
+        "categorySmoothing",
+        "Pulls a category towards the middle of a node's order, as this many average rows would.",
+        BoostingSettings.category_smoothing,
+    )
+    minInstancesPerCategory = whole_number(
+        "minInstancesPerCategory",
+        "A category with less hessian in a node than this many average rows goes with the missing "
+        "values there. Unset, it is a thousandth of the training rows, and at most 100.",
+        low=1,
+    )
+    getCategorySmoothing = getter(categorySmoothing)
+    getMinInstancesPerCategory = getter(minInstancesPerCategory)
     getRegLambda = getter(regLambda)
     getRegAlpha = getter(regAlpha)
     getMinChildWeight = getter(minChildWeight)
@@ -195,3 +208,5 @@ class BoostedSetters(BoostedParams, RoundSetters):
     setRegAlpha = setter(BoostedParams.regAlpha)
     setMinChildWeight = setter(BoostedParams.minChildWeight)
     setEarlyStoppingRounds = setter(BoostedParams.earlyStoppingRounds)
+    setCategorySmoothing = setter(BoostedParams.categorySmoothing)
+    setMinInstancesPerCategory = setter(BoostedParams.minInstancesPerCategory)

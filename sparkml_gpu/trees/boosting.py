@@ -37,8 +37,8 @@ class BoostingSettings:
     early_stopping_rounds: int | None = None
     max_memory_in_mb: int = 256
     seed: int = 0
-    category_smoothing: float = 0.0
-    min_category_hessian: float = 0.0
+    category_smoothing: float = 10.0
+    min_instances_per_category: int | None = None
 
 
 def boost(worker: Worker, data: Dataset, settings: BoostingSettings) -> Ensemble:
@@ -154,7 +154,10 @@ class _Booster:
     ) -> tuple[list[Summand], HostArray, SplitRule]:
         kernels, settings = self._kernels, self._settings
         tallies = kernels.gradients(self._loss_code, self._targets[0], output, self._pairs)
-        gradient_scale, hessian_scale = map(scale_for, self._totals(tallies))
+        magnitude, hessian = self._totals(tallies)
+        gradient_scale, hessian_scale = scale_for(magnitude), scale_for(hessian)
+        row_hessian = hessian / self._data.n_rows  # histograms have no counts, as a rule
+        fewest = settings.min_instances_per_category or min(100, self._data.n_rows // 1000)
         summands = [Summand(self._pairs, 0)]
         sums = [kernels.quantise(self._pairs, (gradient_scale, hessian_scale), draws)]
         if self._counted:
@@ -169,8 +172,8 @@ class _Booster:
             reg_alpha=float(settings.reg_alpha),
             min_hessian=float(settings.min_child_weight),
             min_count=float(settings.min_instances_per_node if self._counted else 0),
-            category_smoothing=float(settings.category_smoothing),
-            min_category_hessian=float(settings.min_category_hessian),
+            category_smoothing=settings.category_smoothing * row_hessian,
+            min_category_hessian=(fewest - 0.5) * row_hessian if fewest > 1 else 0.0,
         )
         return summands, totals, rule
 

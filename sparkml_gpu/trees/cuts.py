@@ -168,12 +168,16 @@ def _with_landmarks(
 
 def _cut(entries: _Entries, owned: HostArray, limits: HostArray) -> bytes:
     last = int(owned.max(initial=0))
-    order = np.argsort(entries.values)
     narrow = entries.features.astype(np.min_scalar_type(last))  # NumPy radix-sorts up to 16 bits
-    order = order[np.argsort(narrow[order], kind="stable")]
+    order = np.argsort(narrow, kind="stable")
+    values, weights = entries.values[order], entries.weights[order]
     starts = offsets_from_lengths(np.bincount(entries.features, minlength=last + 1)[owned])
-    cuts = np.empty(len(order))
-    sizes = choose_cuts(starts, entries.values[order], entries.weights[order], limits, cuts)
+    for i in np.flatnonzero(np.diff(starts) > 1).tolist():
+        span = slice(starts[i], starts[i + 1])
+        order = np.argsort(values[span])
+        values[span], weights[span] = values[span][order], weights[span][order]
+    cuts = np.empty(len(values))
+    sizes = choose_cuts(starts, values, weights, limits, cuts)
     return pack_bundle({"sizes": sizes, "cuts": cuts[: sizes.sum()]})
 
 

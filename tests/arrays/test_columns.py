@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -20,7 +22,7 @@ def test_sliced_chunked_and_empty_columns(encoding, edges):
     sparse = {"dense": False, "sparse": True, "mixed": np.arange(50) % 3 > 0}.get(encoding)
     whole = write_lists(X) if encoding == "list" else vector_array(X, sparse)
     edges = sorted(edges)
-    chunks = [whole[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]
+    chunks = [whole[start:stop] for start, stop in pairwise(edges)]
     matrix = read_matrix(pa.chunked_array(chunks), "f")
     assert matrix.n_rows == edges[-1] - edges[0]
     if matrix.n_rows:

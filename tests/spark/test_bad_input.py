@@ -87,7 +87,7 @@ def test_in_the_params(good, params, message):
 
 
 def test_an_unknown_keyword_names_its_nearest():
-    with pytest.raises(TypeError, match="no Param 'maxDept'. Did you mean 'maxDepth'"):
+    with pytest.raises(TypeError, match=r"no Param 'maxDept'\. Did you mean 'maxDepth'"):
         BoostedTreesRegressor(maxDept=3)
 
 

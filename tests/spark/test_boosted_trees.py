@@ -162,6 +162,8 @@ def test_every_param_reaches_the_engine():
         "earlyStoppingRounds": ("early_stopping_rounds", 4),
         "maxMemoryInMB": ("max_memory_in_mb", 11),
         "seed": ("seed", -12),
+        "categorySmoothing": ("category_smoothing", 1.5),
+        "minInstancesPerCategory": ("min_instances_per_category", 13),
     }
     estimator = BoostedTreesRegressor(validationIndicatorCol="v")
     assert (estimator.getMaxIter(), estimator.getMaxDepth(), estimator.getSeed()) == (100, 6, 0)

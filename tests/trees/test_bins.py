@@ -22,7 +22,7 @@ def binned(x, max_bins, device=None):
     worker = Worker(kernels_for(device))
     data = prepare([table.batch()], table.columns, worker, max_bins=max_bins, sample_rows=False)
     layout = data.layout.host
-    return device.to_host(data.training.bins.by_row), np.split(
+    return device.to_host(data.training.bins.by_row)[:, : x.shape[1]], np.split(
         layout.table, layout.table_starts[1:-1]
     )
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sparkml_gpu import InputError
-from sparkml_gpu.devices.tree_data import MISSING_LEFT
+from sparkml_gpu.devices.tree_data import MISSING_LEFT, MISSING_SEEN
 from sparkml_gpu.trees import scoring
 from sparkml_gpu.trees.describe import left_codes
 from sparkml_gpu.trees.storage import dump_ensemble, load_ensemble
@@ -154,6 +154,25 @@ def test_a_categorical_split_is_the_best_subset(seed):
 
     best = min(map(error, itertools.product([False, True], repeat=7)))
     assert error(left_codes(model, model.trees[0], 0)) == pytest.approx(best)
+
+
+def test_rare_categories_are_smoothed_or_left_with_the_missing():
+    codes = np.repeat([0.0, 1, 2, 3], [50, 50, 50, 2])
+    table = Table(codes[:, None], np.array([-1.0, 0, 1, 1.5])[codes.astype(int)], n_codes={0: 4})
+
+    def last_in_order(**chosen):
+        """Only a category at an end of the order can be split off alone."""
+        heavy = replace(table, y=np.where(codes == 3, 30, table.y))
+        model = train(heavy, max_iter=1, max_depth=1, **chosen)
+        return left_codes(model, model.trees[0], 0).tolist()
+
+    assert last_in_order(category_smoothing=0) == [True, True, True, False]
+    assert last_in_order(min_instances_per_category=2) == [True, True, True, False]
+    table.y[:100] *= 3
+    assert last_in_order(category_smoothing=1e6) != [True, True, True, False]
+    model = train(table, max_iter=1, max_depth=1, min_instances_per_category=3)
+    assert margins(model, np.array([[3.0]])) == margins(model, np.array([[np.nan]]))
+    assert model.trees[0].missing[0] & MISSING_SEEN
 
 
 def test_a_value_that_is_no_category_is_refused_in_training():

@@ -27,6 +27,7 @@ EVERYTHING_ON = {
     "feature_subset_strategy": "0.7",
     "min_instances_per_node": 3,
     "reg_alpha": 0.01,
+    "min_instances_per_category": 3,
     "seed": 7,
 }
 

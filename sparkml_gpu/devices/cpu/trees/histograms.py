@@ -7,12 +7,17 @@ from sparkml_gpu.devices.cpu.intrinsics import add_pair, prefetch
 from sparkml_gpu.devices.cpu.jit import kernel
 from sparkml_gpu.devices.cpu.trees.lookups import lower_bound
 
-_ROWS_AHEAD = 16
+BINS_A_WORD = 4
+
+# A tile's rows are gathered once, and then summed four features at a time, whose cells stay in the
+# L1 cache. On Zen 3 that took 0.65 ns a cell at the root, against 1.1 going row by row.
+_TILE_ROWS, _TILE_WORDS = 520, 16  # not a power of two, or the tile's lines would share cache sets
+_ROWS_AHEAD = 24
 
 
 @kernel
 def add_dense(
-    bins: HostArray,
+    words: HostArray,
     first_feature: int,
     cell_offsets: HostArray,
     pairs: HostArray,
@@ -20,23 +25,46 @@ def add_dense(
     segments: HostArray,
     sums: HostArray,
 ) -> None:
-    width = np.uint64(bins.shape[1])
-    flat = bins.reshape(-1)
-    n_features = len(cell_offsets)
+    """`words` has each row's bins in fours: uint32 for uint8 bins, uint64 for uint16."""
+    bits = np.uint64(2 * words.itemsize)
+    mask = (np.uint64(1) << bits) - np.uint64(1)
+    stop_feature = first_feature + len(cell_offsets)
+    stop_word = (stop_feature + BINS_A_WORD - 1) // BINS_A_WORD
+    row_words = np.uint64(words.shape[1])
+    tile = np.empty((_TILE_WORDS, _TILE_ROWS), words.dtype)
+    tile_pairs = np.empty((_TILE_ROWS, 2), np.int64)
     for segment in range(len(segments)):
-        start, stop = segments[segment, 0], segments[segment, 1]
-        base = np.uint64(segments[segment, 2])
-        for position in range(start, stop):
-            ahead = np.uint64(rows[np.uint64(min(position + _ROWS_AHEAD, stop - 1))])
-            prefetch(flat, ahead * width + np.uint64(first_feature))
-            prefetch(flat, ahead * width + np.uint64(first_feature + n_features - 1))
-            prefetch(pairs, ahead * np.uint64(2))
-            row = np.uint64(rows[np.uint64(position)])
-            gradient, hessian = pairs[row, 0], pairs[row, 1]
-            row_start = row * width + np.uint64(first_feature)
-            for i in range(n_features):
-                cell = cell_offsets[i] + flat[row_start + np.uint64(i)]
-                add_pair(sums, base + cell, gradient, hessian)
+        start, stop, base = segments[segment, 0], segments[segment, 1], segments[segment, 2]
+        for first_word in range(first_feature // BINS_A_WORD, stop_word, _TILE_WORDS):
+            width = min(_TILE_WORDS, stop_word - first_word)
+            for top in range(start, stop, _TILE_ROWS):
+                height = min(_TILE_ROWS, stop - top)
+                for i in range(height):
+                    ahead = np.uint64(rows[np.uint64(min(top + i + _ROWS_AHEAD, stop - 1))])
+                    prefetch(words, ahead * row_words + np.uint64(first_word))
+                    prefetch(words, ahead * row_words + np.uint64(first_word + width - 1))
+                    prefetch(pairs, ahead * np.uint64(2))
+                    row = rows[np.uint64(top + i)]
+                    tile_pairs[i, 0], tile_pairs[i, 1] = pairs[row, 0], pairs[row, 1]
+                    for w in range(width):
+                        tile[w, i] = words[row, np.uint64(first_word + w)]
+                for w in range(width):
+                    at = (first_word + w) * BINS_A_WORD - first_feature
+                    if at >= 0 and at + BINS_A_WORD <= len(cell_offsets):
+                        a, b = base + cell_offsets[at], base + cell_offsets[at + 1]
+                        c, d = base + cell_offsets[at + 2], base + cell_offsets[at + 3]
+                        for i in range(height):
+                            word, one, other = tile[w, i], tile_pairs[i, 0], tile_pairs[i, 1]
+                            add_pair(sums, a + np.int64(word & mask), one, other)
+                            add_pair(sums, b + np.int64((word >> bits) & mask), one, other)
+                            add_pair(sums, c + np.int64((word >> bits >> bits) & mask), one, other)
+                            add_pair(sums, d + np.int64(word >> bits >> bits >> bits), one, other)
+                        continue
+                    for lane in range(max(0, -at), min(BINS_A_WORD, len(cell_offsets) - at)):
+                        a, shift = base + cell_offsets[at + lane], np.uint64(lane) * bits
+                        for i in range(height):
+                            cell = a + np.int64((tile[w, i] >> shift) & mask)
+                            add_pair(sums, cell, tile_pairs[i, 0], tile_pairs[i, 1])
 
 
 @kernel

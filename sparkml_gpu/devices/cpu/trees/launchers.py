@@ -45,9 +45,8 @@ class CpuTreeKernels(TreeKernels):
         self._every_row = np.empty(0, np.uint32)
 
     def new_dense_bins(self, n_rows: int, n_features: int, dtype: DTypeLike) -> DenseBins:
-        return DenseBins(
-            np.empty((n_rows, n_features), dtype), np.empty((n_features, n_rows), dtype)
-        )
+        padded = n_features + -n_features % histograms.BINS_A_WORD
+        return DenseBins(np.empty((n_rows, padded), dtype), np.empty((n_features, n_rows), dtype))
 
     def bin_dense(self, raw: RawRows, layout: Layout, bins: DenseBins, first_row: int) -> None:
         values = frozen(raw.values).reshape(raw.n_rows, raw.n_features)
@@ -136,7 +135,7 @@ class CpuTreeKernels(TreeKernels):
         sums = np.zeros((len(nodes) + self.device.threads - 1, n_planes, len(cells), 2), np.int64)
         spares: dict[int, int] = {}
         cell_starts = layout.host.cell_starts[features.start : features.stop]
-        cell_offsets = (cell_starts - cells.start).astype(np.uint32)
+        cell_offsets = cell_starts - cells.start
 
         def work(part: int, first: int, last: int) -> None:
             segments = np.empty((len(nodes), 3), np.int64)
@@ -151,7 +150,8 @@ class CpuTreeKernels(TreeKernels):
                 segments[:, 2] = (slots * n_planes + summand.plane) * len(cells)
                 rest = summand.pairs, rows.rows, segments, sums
                 if isinstance(bins, DenseBins):
-                    histograms.add_dense(bins.by_row, features.start, cell_offsets, *rest)
+                    words = bins.by_row.view(f"u{histograms.BINS_A_WORD * bins.by_row.itemsize}")
+                    histograms.add_dense(words, features.start, cell_offsets, *rest)
                 else:
                     histograms.add_sparse(bins.offsets, bins.cells, cells.start, cells.stop, *rest)
 
