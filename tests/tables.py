@@ -90,7 +90,8 @@ def train(table, device=None, encoding="list", **settings):
 
 
 def margins(model, x, device=None):
-    return Scorer(model, device or CpuDevice()).margins(DenseMatrix(np.ascontiguousarray(x)))
+    scorer = Scorer(model, device or CpuDevice())
+    return scorer.margins(scorer.upload(DenseMatrix(np.ascontiguousarray(x))))
 
 
 def awkward(n_rows=600, n_classes=0, seed=0):

@@ -32,6 +32,8 @@ MISSING_LEFT, MISSING_SEEN = 1, 2  # the flags in MISSING
 # child is LEFT_CHILD + 1. MASK_START is the first word of a categorical split's mask, or -1.
 NODE, LEFT_CHILD, MASK_START, SPLIT_COLUMNS = 0, 4, 5, 6
 
+MISSING_RIGHT, ON_SET = 1, 2  # the flags in a node's route
+
 
 class BinLayout(NamedTuple):
     """How values map to bins."""
@@ -67,12 +69,13 @@ class Forest(NamedTuple):
     features: DeviceArray  # uint32, (nodes,)
     left_children: DeviceArray  # uint32, (nodes,)
     thresholds: DeviceArray  # float64, (nodes,)
-    # uint32, (nodes,). Bit 0: missing goes right. Above it: 1 + the first word of a mask, or 0.
+    # uint32, (nodes,): the flags MISSING_RIGHT and ON_SET, plus 4 * (1 + its mask's first word).
     routes: DeviceArray
     values: DeviceArray  # float64, (nodes, values a leaf)
-    masks: DeviceArray  # int64: a set bit sends that category's bin left
-    table_starts: DeviceArray  # as in BinLayout; numeric features have no entries
+    masks: DeviceArray  # int64: a set bit sends that category's bin left, or that member right
+    table_starts: DeviceArray  # as in BinLayout; only categorical features have entries
     table: DeviceArray
+    member_starts: DeviceArray  # int64, (features + 1,): each set's first word in a row of members
 
 
 class RawRows(NamedTuple):
@@ -81,6 +84,7 @@ class RawRows(NamedTuple):
     values: DeviceArray  # flat; float32 or float64 if dense, else float64
     offsets: DeviceArray | None  # int64, (n_rows + 1,)
     indices: DeviceArray | None  # int32
+    members: DeviceArray | None  # int64, (n_rows, words): the bitmasks of any set features
     n_rows: int
     n_features: int
 

@@ -109,7 +109,7 @@ class TreeModel(Model, TreeStage, Persistent):
         self._scorer = self._scorer or scoring.Scorer(self._ensemble, CpuDevice())
         features = self._ensemble.features
         if not features.types:
-            return self._scorer.margins(tree_columns.one_vector(value))
+            return self._scorer.margins(self._scorer.upload(tree_columns.one_vector(value)))
         row = tree_columns.one_raw_row(features, self.getFeaturesCols(), value)
         return next(self._scorer.stream([row]))
 

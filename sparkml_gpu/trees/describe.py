@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.tree_data import MISSING_LEFT
@@ -12,47 +13,70 @@ _SHOWN_CATEGORIES = 20
 
 
 def describe_trees(model: Ensemble) -> str:
-    lines = [f"  Base margin: {', '.join(map(repr, model.base.tolist()))}"]
+    if model.algorithm == "tree":
+        return "\n".join(_subtree(model, model.trees[0], 0, "  ")) + "\n"
+    boosted = model.algorithm == "boosted"
+    lines = [f"  Base margin: {', '.join(map(repr, model.base.tolist()))}"] * boosted
     for number, tree in enumerate(model.trees):
-        output = f" (class {tree.output})" if len(model.base) > 1 else ""
-        lines.append(f"  Tree {number}{output}:")
+        if not boosted:
+            note = f" (weight {tree.weight})"
+        else:
+            note = f" (class {tree.output})" if len(model.base) > 1 else ""
+        lines.append(f"  Tree {number}{note}:")
         lines += _subtree(model, tree, 0, "    ")
     return "\n".join(lines) + "\n"
+
+
+def prediction_at(tree: Tree, node: int) -> float:
+    """The node's value or, where it has class weights, its heaviest class."""
+    values = tree.values[node]
+    return float(values[0] if len(values) == 1 else values.argmax())
+
+
+def _mask_bits(tree: Tree, node: int) -> HostArray:
+    words = tree.masks[tree.mask_starts[node] :][:1024]  # the most that a feature has
+    return np.unpackbits(words.view(np.uint8), bitorder="little")
 
 
 def left_codes(model: Ensemble, tree: Tree, node: int) -> HostArray:
     """For each code of a categorical split's feature, whether it goes left."""
     bins = model.category_bins[int(tree.features[node])]
-    bits = np.unpackbits(
-        tree.masks[tree.mask_starts[node] :][:1024].view(np.uint8), bitorder="little"
-    )
-    return np.where(bins < 0, tree.missing[node] & MISSING_LEFT, bits[bins]).astype(bool)
+    return np.where(bins < 0, tree.missing[node] & MISSING_LEFT, _mask_bits(tree, node)[bins]) > 0
 
 
 def conditions(model: Ensemble, tree: Tree, node: int) -> tuple[str, str]:
     """What holds for the rows that go left, and for those that go right."""
     feature = int(tree.features[node])
     name = model.features.name(feature)
-    missing_left = tree.missing[node] & MISSING_LEFT
-    if tree.mask_starts[node] < 0:
+    missing_left = bool(tree.missing[node] & MISSING_LEFT)
+    texts = model.features.categories.get(feature)
+    if texts is not None and feature in model.features.sets:
+        bits = _mask_bits(tree, node)
+        members = _listed(np.flatnonzero(bits[: len(texts)]), texts)
+        left, right = f"{name} has none of {members}", f"{name} has any of {members}"
+        missing_left = not bits[len(texts)]
+    elif tree.mask_starts[node] < 0:
         threshold = float(tree.thresholds[node])
         left, right = f"{name} <= {threshold}", f"{name} > {threshold}"
     else:
         # Listing the side without the missing values leaves unseen ones under "not in".
-        codes = np.flatnonzero(left_codes(model, tree, node) != bool(missing_left))
-        texts = model.features.categories.get(feature)
-        shown = codes[:_SHOWN_CATEGORIES]
-        members = [str(each) for each in (shown if texts is None else texts.take(shown))]
-        members += [f"and {len(codes) - len(shown)} more"] * (len(codes) > len(shown))
-        listed, rest = (f"{name} {verb} {{{', '.join(members)}}}" for verb in ("in", "not in"))
+        members = _listed(np.flatnonzero(left_codes(model, tree, node) != missing_left), texts)
+        listed, rest = f"{name} in {members}", f"{name} not in {members}"
         left, right = (rest, listed) if missing_left else (listed, rest)
     return (f"{left} or missing", right) if missing_left else (left, f"{right} or missing")
+
+
+def _listed(codes: HostArray, texts: pa.Array | None) -> str:
+    shown = codes[:_SHOWN_CATEGORIES]
+    members = [str(each) for each in (shown if texts is None else texts.take(shown))]
+    members += [f"and {len(codes) - len(shown)} more"] * (len(codes) > len(shown))
+    return f"{{{', '.join(members)}}}"
 
 
 def _subtree(model: Ensemble, tree: Tree, node: int, indent: str) -> Iterator[str]:
     child = int(tree.left_children[node])
     if child < 0:
-        yield f"{indent}Predict: {float(tree.values[node, 0])}"
+        yield f"{indent}Predict: {prediction_at(tree, node)}"
         return
     left, right = conditions(model, tree, node)
     yield f"{indent}If ({left})"

@@ -1,8 +1,9 @@
 """What a model's features are, and how an Arrow batch becomes a matrix of them.
 
 A batch has the field `features`, with a vector or all numeric columns packed in one list, and a
-field `text<i>` for each string feature i. In the matrix, a category is its code: the position of
-a string among the sorted categories, or a nominal attribute's own number.
+field `text<i>` for each string or set feature i. In the matrix, a category is its code: the
+position of a string among the sorted categories, or a nominal attribute's own number. A set is 0
+there; its bitmask is in an array of members, with a bit for each category and a last one for null.
 """
 
 from collections.abc import Mapping
@@ -13,12 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml_gpu.arrays.columns import read_matrix
-from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix
+from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix, offsets_from_lengths
 from sparkml_gpu.devices.base import Device, HostArray
 from sparkml_gpu.devices.tree_data import RawRows
 
 NUMBERS_FIELD = "features"
-STRING = "string"
+STRING, SET = "string", "array"
 
 
 def text_field(feature: int) -> str:
@@ -38,6 +39,32 @@ class Features:
     def strings(self) -> list[int]:
         return [feature for feature, kind in enumerate(self.types) if kind == STRING]
 
+    @property
+    def sets(self) -> list[int]:
+        return [feature for feature, kind in enumerate(self.types) if kind == SET]
+
+    def member_starts(self) -> HostArray:
+        """int64, (features + 1,): where each set feature's words start in a row of members."""
+        n_words = np.zeros(self.count, np.int64)
+        n_words[self.sets] = [len(self.categories[feature]) // 64 + 1 for feature in self.sets]
+        return offsets_from_lengths(n_words)
+
+    def read_members(self, lists: Mapping[int, pa.Array]) -> HostArray | None:
+        """int64, (rows, words), from each set feature's column. Unseen members are left out."""
+        if not lists:
+            return None
+        starts = self.member_starts()
+        members = np.zeros((len(next(iter(lists.values()))), starts[-1]), np.int64)
+        for feature, column in lists.items():
+            categories = self.categories[feature]
+            rows = np.repeat(np.arange(len(column)), pc.list_value_length(column).fill_null(0))
+            bits = find_codes(column.flatten(), categories).astype(np.int64)
+            nulls = np.flatnonzero(column.is_null())
+            rows = np.append(rows[bits >= 0], nulls)
+            bits = np.append(bits[bits >= 0], np.full(len(nulls), len(categories)))
+            np.bitwise_or.at(members, (rows, starts[feature] + (bits >> 6)), 1 << (bits & 63))
+        return members
+
     def name(self, feature: int) -> str:
         return self.names.get(feature, f"feature {feature}")
 
@@ -48,10 +75,10 @@ class Features:
 
     def with_codes(self, numbers: Matrix, codes: Mapping[int, HostArray]) -> Matrix:
         """Puts each string feature's codes, -1 for missing, in its place among the numbers."""
-        if not codes:
+        if not codes and not self.sets:
             return numbers
-        values = np.empty((numbers.n_rows, self.count), np.float64)
-        values[:, [feature not in codes for feature in range(self.count)]] = numbers.values
+        values = np.zeros((numbers.n_rows, self.count), np.float64)
+        values[:, [kind not in (STRING, SET) for kind in self.types]] = numbers.values
         for feature, column in codes.items():
             values[:, feature] = np.where(column < 0, np.nan, column)
         return DenseMatrix(values)
@@ -63,9 +90,10 @@ def find_codes(texts: pa.Array | pa.ChunkedArray, categories: pa.Array) -> HostA
     return np.asarray(found.fill_null(-1), np.int32)
 
 
-def to_device(device: Device, matrix: Matrix) -> RawRows:
-    values = device.to_device(matrix.values.reshape(-1))
-    if isinstance(matrix, DenseMatrix):
-        return RawRows(values, None, None, matrix.n_rows, matrix.n_columns)
-    offsets, indices = device.to_device(matrix.offsets), device.to_device(matrix.indices)
-    return RawRows(values, offsets, indices, matrix.n_rows, matrix.n_columns)
+def to_device(device: Device, matrix: Matrix, members: HostArray | None = None) -> RawRows:
+    sparse = (None, None) if isinstance(matrix, DenseMatrix) else (matrix.offsets, matrix.indices)
+    values, offsets, indices, words = (
+        None if array is None else device.to_device(array)
+        for array in (matrix.values.reshape(-1), *sparse, members)
+    )
+    return RawRows(values, offsets, indices, words, matrix.n_rows, matrix.n_columns)

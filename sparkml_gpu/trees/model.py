@@ -19,12 +19,16 @@ class Tree(NamedTuple):
     left_children: HostArray  # int32; -1 in a leaf
     thresholds: HostArray  # float64: x <= threshold goes left
     missing: HostArray  # uint8: MISSING_LEFT, and MISSING_SEEN if training had a say in that
-    mask_starts: HostArray  # int32: where a categorical split's words start in `masks`, or -1
-    gains: HostArray  # float64
-    covers: HostArray  # float64: the sum of hessians
-    values: HostArray  # float64, (nodes, 1): what a leaf adds to the margin
-    masks: HostArray  # int64 words: a set bit sends that category's bin left
-    output: int  # which margin the tree adds to
+    mask_starts: HostArray  # int32: where a split on categories or sets starts in `masks`, or -1
+    gains: HostArray  # float64; for MLlib's algorithms, its gain times the node's cover
+    covers: HostArray  # float64: the sum of hessians or of weights
+    impurities: HostArray  # float64; 0 in boosted trees
+    counts: HostArray  # int64: rows, with their bootstrap copies; 0 in boosted trees
+    values: HostArray  # float64, (nodes, 1) or, for class weights, (nodes, classes)
+    # int64 words. A set bit sends that category's bin left, or a set with that member right.
+    masks: HostArray
+    output: int  # the first margin that the tree adds to
+    weight: float = 1.0  # of a GBT's tree
 
     @classmethod
     def of_leaves(cls, values: HostArray, covers: HostArray, output: int) -> Self:
@@ -38,17 +42,40 @@ class Tree(NamedTuple):
             mask_starts=np.full(size, -1, np.int32),
             gains=np.zeros(size),
             covers=covers,
+            impurities=np.zeros(size),
+            counts=np.zeros(size, np.int64),
             values=values,
             masks=np.empty(0, np.int64),
             output=output,
         )
 
+    def split_levels(self) -> list[HostArray]:
+        """The nodes that have children, level by level and from left to right."""
+        levels, nodes = [], np.zeros(1, np.int32)
+        while len(nodes := nodes[self.left_children[nodes] >= 0]):
+            levels.append(nodes)
+            nodes = (self.left_children[nodes, None] + np.arange(2)).ravel()
+        return levels
+
     @property
     def depth(self) -> int:
-        nodes, depth = np.zeros(1, np.int32), 0
-        while len(left := self.left_children[nodes][self.left_children[nodes] >= 0]):
-            nodes, depth = np.concatenate([left, left + 1]), depth + 1
-        return depth
+        return len(self.split_levels())
+
+    def leaf_numbers(self) -> HostArray:
+        """For each node, how many leaves lie wholly to its left."""
+        levels = self.split_levels()
+        n_leaves = np.ones(len(self.features), np.int64)
+        for nodes in reversed(levels):
+            left = self.left_children[nodes]
+            n_leaves[nodes] = n_leaves[left] + n_leaves[left + 1]
+        numbers = np.zeros(len(self.features), np.int64)
+        for nodes in levels:
+            left = self.left_children[nodes]
+            numbers[left], numbers[left + 1] = numbers[nodes], numbers[nodes] + n_leaves[left]
+        return numbers
+
+
+NODE_ARRAYS = Tree._fields[: Tree._fields.index("masks")]
 
 
 class History(NamedTuple):
@@ -65,10 +92,20 @@ class Ensemble:
     category_bins: Mapping[int, HostArray]  # int32: each code's bin, or -1 if training lacked it
     trees: Sequence[Tree]
     base: HostArray  # float64, (outputs,): the margins before any tree
-    loss: str
+    loss: str  # or, for a tree or a forest, the impurity
     n_classes: int  # 0 for regression
     class_names: Sequence[str] | None
     history: History
+    algorithm: str = "boosted"  # or MLlib's tree, forest or gbt
+
+    def addends(self, tree: Tree) -> HostArray:
+        """What each node, as a leaf, adds to the margins, which are MLlib's raw predictions."""
+        if self.algorithm != "forest":
+            return tree.values * tree.weight
+        if not self.n_classes:
+            return tree.values / len(self.trees)
+        covers = tree.values.sum(axis=1, keepdims=True)
+        return np.asarray(tree.values / np.where(covers > 0, covers, 1))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -80,13 +117,15 @@ class Ensemble:
                 data = part.encode() if isinstance(part, str) else part.tobytes()
                 digest.update(len(data).to_bytes(8, "little") + data)
 
-        add(repr((self.loss, self.features.count, self.class_names)), self.base)
-        for feature in self.features.strings:
+        add(repr((self.algorithm, self.loss, self.features.count, self.class_names)), self.base)
+        for feature in self.features.strings + self.features.sets:
             add(repr(self.features.categories[feature].to_pylist()))
         for feature, bins in sorted(self.category_bins.items()):
             add(str(feature), bins)
         for tree in self.trees:
-            add(str(tree.output), tree.features, tree.left_children, tree.thresholds)
+            add(
+                repr((tree.output, tree.weight)), tree.features, tree.left_children, tree.thresholds
+            )
             add(tree.missing, tree.mask_starts, tree.masks, tree.values)
         return digest.hexdigest()
 
@@ -95,5 +134,8 @@ class Ensemble:
         gains = np.zeros(self.features.count)
         for tree in self.trees:
             splits = tree.features >= 0
-            np.add.at(gains, tree.features[splits], tree.gains[splits])
+            share = tree.gains[splits]
+            if self.algorithm == "forest":  # each tree has an equal say
+                share = share / share.sum()
+            np.add.at(gains, tree.features[splits], share)
         return gains / gains.sum() if gains.any() else gains

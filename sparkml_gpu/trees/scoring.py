@@ -1,16 +1,17 @@
 """Margins, probabilities and classes from a model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 
 from sparkml_gpu.arrays.matrices import Matrix, merged, offsets_from_lengths
 from sparkml_gpu.devices.base import Device, HostArray
-from sparkml_gpu.devices.tree_data import MISSING_LEFT, Forest
+from sparkml_gpu.devices.tree_data import MISSING_LEFT, ON_SET, Forest, RawRows
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.features import find_codes, text_field, to_device
-from sparkml_gpu.trees.model import Ensemble
+from sparkml_gpu.trees.model import Ensemble, Tree
 from sparkml_gpu.trees.worker import kernels_for
 
 
@@ -18,29 +19,61 @@ class Scorer:
     """A model on a device."""
 
     def __init__(self, model: Ensemble, device: Device) -> None:
-        self._model, self._device = model, device
-        self._kernels = kernels_for(device)
-        self._forest = Forest(*map(device.to_device, _lay_out(model)))
+        self.model, self.device = model, device
+        self.kernels = kernels_for(device)
+        self.forest = Forest(*map(device.to_device, _lay_out(model)))
+        self._by_tree: dict[str, Forest] = {}
 
-    def margins(self, matrix: Matrix) -> HostArray:
+    def upload(self, matrix: Matrix, members: HostArray | None = None) -> RawRows:
+        return to_device(self.device, self._checked(matrix), members)
+
+    def blocks(self, batches: Iterable[pa.RecordBatch]) -> Iterator[RawRows]:
+        """All rows in order, in blocks that suit the device."""
+        features = self.model.features
+        members: list[HostArray] = []  # of the batches that make the next block
+
+        def matrices() -> Iterator[Matrix]:
+            for batch in filter(len, batches):
+                words = features.read_members({i: batch[text_field(i)] for i in features.sets})
+                members.extend([] if words is None else [words])
+                yield self._checked(self._read(batch))
+
+        for matrix in merged(matrices(), self.kernels.block_values):
+            yield self.upload(matrix, np.concatenate(members) if members else None)
+            members.clear()
+
+    def margins(self, rows: RawRows) -> HostArray:
         """float64, (rows, outputs)."""
-        raw = to_device(self._device, self._checked(matrix))
-        return self._device.to_host(self._kernels.score(self._forest, raw, self._model.base))
+        return self.device.to_host(self.kernels.score(self.forest, rows, self.model.base))
 
     def stream(self, batches: Iterable[pa.RecordBatch]) -> Iterator[HostArray]:
-        """The margins of all rows in order, in blocks that suit the device."""
-        blocks = (self._checked(self._read(batch)) for batch in batches if batch.num_rows)
-        return map(self.margins, merged(blocks, self._kernels.block_values))
+        return map(self.margins, self.blocks(batches))
+
+    def by_tree(self, rows: RawRows, what: str) -> HostArray:
+        """float64, (rows, trees): the "leaf" number, "impurity" or "addend" that each tree gives."""
+        trees = self.model.trees
+        if what not in self._by_tree:
+            read: Callable[[Tree], HostArray] = {
+                "leaf": Tree.leaf_numbers,
+                "impurity": attrgetter("impurities"),
+                "addend": lambda tree: self.model.addends(tree)[:, 0],
+            }[what]
+            self._by_tree[what] = self.forest._replace(
+                values=self.device.to_device(np.concatenate(list(map(read, trees)))[:, None] * 1.0),
+                outputs=self.device.to_device(np.arange(len(trees), dtype=np.int32)),
+            )
+        found = self.kernels.score(self._by_tree[what], rows, np.zeros(len(trees)))
+        return self.device.to_host(found)
 
     def _read(self, batch: pa.RecordBatch) -> Matrix:
-        features = self._model.features
+        features = self.model.features
         codes = {
             i: find_codes(batch[text_field(i)], features.categories[i]) for i in features.strings
         }
         return features.with_codes(features.read_numbers(batch), codes)
 
     def _checked(self, matrix: Matrix) -> Matrix:
-        features = self._model.features
+        features = self.model.features
         if matrix.n_columns != features.count:
             raise InputError(
                 f"Column '{features.column}' has a row of size {matrix.n_columns}, and the model "
@@ -55,9 +88,14 @@ def raw_predictions(model: Ensemble, margins: HostArray) -> HostArray:
 
 
 def probabilities(model: Ensemble, margins: HostArray) -> HostArray:
+    if model.algorithm in ("tree", "forest"):
+        totals = margins.sum(axis=1, keepdims=True)
+        even = np.full_like(margins, 1 / model.n_classes)  # where no row was drawn for any tree
+        return np.asarray(np.divide(margins, totals, out=even, where=totals > 0))
     if model.loss == "logistic":
+        log_odds = 2 * margins if model.algorithm == "gbt" else margins
         with np.errstate(over="ignore"):
-            return np.asarray(1 / (1 + np.exp(np.hstack([margins, -margins]))))
+            return np.asarray(1 / (1 + np.exp(np.hstack([log_odds, -log_odds]))))
     chances = np.exp(margins - margins.max(axis=1, keepdims=True))
     return np.asarray(chances / chances.sum(axis=1, keepdims=True))
 
@@ -84,7 +122,8 @@ def _lay_out(model: Ensemble) -> Forest:
     left_children = np.where(
         is_leaf, np.arange(len(is_leaf)), left_children + roots.repeat(n_nodes)
     )
-    mask_routes = np.where(mask_starts < 0, 0, 2 * (1 + mask_starts + first_words.repeat(n_nodes)))
+    mask_routes = np.where(mask_starts < 0, 0, 4 * (1 + mask_starts + first_words.repeat(n_nodes)))
+    mask_routes += ON_SET * np.isin(joined("features"), model.features.sets)
     missing_right = ~is_leaf & (joined("missing") & MISSING_LEFT == 0)
     table_sizes = np.zeros(model.features.count, np.int64)
     tables = [np.empty(0)]
@@ -99,8 +138,9 @@ def _lay_out(model: Ensemble) -> Forest:
         left_children=left_children.astype(np.uint32),
         thresholds=joined("thresholds"),
         routes=(mask_routes + missing_right).astype(np.uint32),
-        values=joined("values"),
+        values=np.concatenate([model.addends(tree) for tree in trees]),
         masks=joined("masks"),
         table_starts=offsets_from_lengths(table_sizes),
         table=np.concatenate(tables),
+        member_starts=model.features.member_starts(),
     )

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from sparkml_gpu.arrays.bundles import pack_bundle, unpack_bundle
 from sparkml_gpu.trees.features import Features
-from sparkml_gpu.trees.model import Ensemble, History, Tree
+from sparkml_gpu.trees.model import NODE_ARRAYS, Ensemble, History, Tree
 
-_TREE_ARRAYS = tuple(name for name in Tree._fields if name != "output")
+_TREE_ARRAYS = (*NODE_ARRAYS, "masks")
 
 
 def dump_ensemble(model: Ensemble) -> bytes:
@@ -20,11 +20,14 @@ def dump_ensemble(model: Ensemble) -> bytes:
         "types": features.types,
         "names": list(features.names.items()),
         "categorical": list(model.category_bins),
+        "named": list(features.categories),
+        "algorithm": model.algorithm,
         "loss": model.loss,
         "n_classes": model.n_classes,
         "class_names": model.class_names,
         "history": model.history._asdict(),
         "trees": [[tree.output, len(tree.features), len(tree.masks)] for tree in model.trees],
+        "tree_weights": [tree.weight for tree in model.trees],
     }
     arrays = {"header": pa.array([json.dumps(header)], pa.large_string()), "base": model.base}
     for name in _TREE_ARRAYS:
@@ -54,15 +57,17 @@ def load_ensemble(data: bytes) -> Ensemble:
             types=tuple(header["types"]),
             names=dict(header["names"]),
             n_codes={i: len(bins) for i, bins in category_bins.items()},
-            categories={
-                i: arrays[f"categories{i}"] for i in category_bins if f"categories{i}" in arrays
-            },
+            categories={i: arrays[f"categories{i}"] for i in header["named"]},
         ),
         category_bins=category_bins,
-        trees=[Tree(*fields) for fields in zip(*pieces, outputs.tolist(), strict=True)],
+        trees=[
+            Tree(*fields)
+            for fields in zip(*pieces, outputs.tolist(), header["tree_weights"], strict=True)
+        ],
         base=arrays["base"].to_numpy(),
         loss=header["loss"],
         n_classes=header["n_classes"],
         class_names=header["class_names"],
         history=History(**header["history"]),
+        algorithm=header["algorithm"],
     )

@@ -29,7 +29,8 @@ def scoring_trial(device: Device) -> bytes:
     stump = Tree.of_leaves(np.array([[0.0], [0.1], [0.7]]), np.ones(3), 0)
     stump.features[0], stump.left_children[0], stump.thresholds[0] = 1, 1, 0.25
     model = Ensemble(Features(count=3), {}, [stump] * 3, np.ones(1), "squared", 0, None, History())
-    return Scorer(model, device).margins(DenseMatrix(_values())).tobytes()
+    scorer = Scorer(model, device)
+    return scorer.margins(scorer.upload(DenseMatrix(_values()))).tobytes()
 
 
 def _values() -> HostArray:

@@ -35,6 +35,10 @@ def frozen(array: HostArray) -> HostArray:
     return view
 
 
+def _members(members: HostArray | None) -> HostArray:
+    return np.empty((0, 0), np.int64) if members is None else members
+
+
 class CpuTreeKernels(TreeKernels):
     device: CpuDevice
     block_values = 0
@@ -217,7 +221,7 @@ class CpuTreeKernels(TreeKernels):
     def score(self, forest: Forest, raw: RawRows, base: HostArray) -> HostArray:
         margins = np.tile(base, (raw.n_rows, 1))
         indices = frozen(np.empty(0, np.int32) if raw.indices is None else raw.indices)
-        rows = frozen(raw.values), raw.offsets, indices, raw.n_features
+        rows = frozen(raw.values), raw.offsets, indices, _members(raw.members), raw.n_features
 
         def work(_: int, start: int, stop: int) -> None:
             scoring.score(forest, *rows, start, stop, margins)

@@ -31,3 +31,14 @@ def category_bin(table: HostArray, start: int, stop: int, code: float) -> int:
 def has_bit(masks: HostArray, first_word: int, bit: int) -> int:
     found: int = (masks[np.uint64(first_word + (bit >> 6))] >> (bit & 63)) & 1
     return found
+
+
+@helper
+def meets_mask(
+    members: HostArray, row: int, start: int, stop: int, masks: HostArray, first_word: int
+) -> int:
+    """Whether the words [start, stop) of a row's members share a bit with a mask."""
+    common = 0
+    for word in range(stop - start):
+        common |= members[row, start + word] & masks[first_word + word]
+    return int(common != 0)

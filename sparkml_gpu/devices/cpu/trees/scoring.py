@@ -4,17 +4,39 @@ import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.jit import helper, kernel
-from sparkml_gpu.devices.cpu.trees.lookups import category_bin, has_bit, lower_bound
-from sparkml_gpu.devices.tree_data import Forest
+from sparkml_gpu.devices.cpu.trees.lookups import category_bin, has_bit, lower_bound, meets_mask
+from sparkml_gpu.devices.tree_data import MISSING_RIGHT, ON_SET, Forest
 
 _TILE_ROWS = 64  # take one level together, so that their loads overlap
 
 
 @helper
-def _category_side(forest: Forest, feature: int, route: int, code: float) -> int:
-    starts = forest.table_starts
-    bin_ = category_bin(forest.table, starts[feature], starts[feature + 1], code)
-    return route & 1 if bin_ < 0 else 1 - has_bit(forest.masks, (route >> 1) - 1, bin_)
+def value_at(
+    values: HostArray,
+    offsets: HostArray | None,
+    indices: HostArray,
+    n_features: int,
+    row: int,
+    feature: int,
+) -> float:
+    """Dense rows have no offsets."""
+    if offsets is None:
+        return float(values[np.uint64(row * n_features + feature)])
+    entry = lower_bound(indices, offsets[row], offsets[row + 1], feature)
+    return float(values[entry]) if entry < offsets[row + 1] and indices[entry] == feature else 0.0
+
+
+@helper
+def masked_side(forest: Forest, node: int, value: float, members: HostArray, row: int) -> int:
+    """1 if a row goes right at a split on categories or sets."""
+    feature, route = forest.features[node], int(forest.routes[node])
+    first_word = (route >> 2) - 1
+    if route & ON_SET:
+        start, stop = forest.member_starts[feature], forest.member_starts[feature + 1]
+        return meets_mask(members, row, start, stop, forest.masks, first_word)
+    start, stop = forest.table_starts[feature], forest.table_starts[feature + 1]
+    bin_ = category_bin(forest.table, start, stop, value)
+    return route & MISSING_RIGHT if bin_ < 0 else 1 - has_bit(forest.masks, first_word, bin_)
 
 
 @kernel
@@ -23,6 +45,7 @@ def score(
     values: HostArray,
     offsets: HostArray | None,
     indices: HostArray,
+    members: HostArray,
     n_features: int,
     start: int,
     stop: int,
@@ -41,14 +64,9 @@ def score(
                 for i in range(height):
                     node = nodes[i]
                     feature, route = int(features[node]), int(routes[node])
-                    if offsets is None:
-                        value = float(values[np.uint64((top + i) * n_features + feature)])
-                    else:
-                        end = offsets[top + i + 1]
-                        entry = lower_bound(indices, offsets[top + i], end, feature)
-                        value = values[entry] if entry < end and indices[entry] == feature else 0.0
-                    if route > 1:
-                        right = _category_side(forest, feature, route, value)
+                    value = value_at(values, offsets, indices, n_features, top + i, feature)
+                    if route > MISSING_RIGHT:
+                        right = masked_side(forest, node, value, members, top + i)
                     else:
                         right = int(value > thresholds[node]) | (int(value != value) & route)
                     nodes[i] = left_children[node] + right

@@ -276,7 +276,8 @@ class CudaTreeKernels(TreeKernels):
         self._over(
             raw.n_rows,
             _kernel("scoring", "score", raw.values),
-            *(raw.values, raw.offsets, raw.indices, int64(raw.n_rows), int64(raw.n_features)),
+            *(raw.values, raw.offsets, raw.indices, raw.members),
+            *(int64(raw.n_rows), int64(raw.n_features)),
             *(int32(len(forest.roots)), int32(len(base)), int32(forest.values.shape[1])),
             *(self._upload(base), *forest, margins),
         )

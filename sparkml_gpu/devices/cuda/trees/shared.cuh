@@ -7,6 +7,7 @@ enum { TALLY_SLOTS = 2048, TALLY_BITS = 28 };
 enum { GAIN = 0, FEATURE = 1, BIN = 2, MISSING = 3, LEFT_SUMS = 4 };
 enum { MISSING_LEFT = 1, MISSING_SEEN = 2 };
 enum { NODE = 0, LEFT_CHILD = 4, MASK_START = 5, SPLIT_COLUMNS = 6 };
+enum { MISSING_RIGHT = 1, ON_SET = 2 };
 
 constexpr int BLOCK = 256;  // threads, unless a kernel says otherwise
 
@@ -37,6 +38,12 @@ __device__ inline i64 category_bin(const double* table, i64 start, i64 stop, dou
 
 __device__ __forceinline__ bool has_bit(const i64* masks, i64 first_word, i64 bit) {
   return (u64(masks[first_word + (bit >> 6)]) >> (bit & 63)) & 1;
+}
+
+__device__ inline bool meets_mask(const i64* members, const i64* mask, i64 n_words) {
+  i64 common = 0;
+  for (i64 word = 0; word < n_words; ++word) common |= members[word] & mask[word];
+  return common != 0;
 }
 
 // Every lane gets the sum.
