@@ -1,12 +1,34 @@
 """Classifiers, named as in `pyspark.ml.classification`."""
 
-from pyspark.ml.classification import ProbabilisticClassifier
+from typing import Any
 
+from pyspark.ml.classification import ProbabilisticClassifier
+from pyspark.sql import DataFrame
+
+from sparkml_gpu import regression
+from sparkml_gpu.spark import mllib_params
 from sparkml_gpu.spark.boosted_trees import BoostedEstimator, BoostedModel
+from sparkml_gpu.spark.forest_summary import summarize_forest
+from sparkml_gpu.spark.mllib_trees import (
+    CartEstimator,
+    SingleTreeModel,
+    TreeEnsembleModel,
+    mean_loss_by_round,
+)
+from sparkml_gpu.spark.params import setter
 from sparkml_gpu.spark.tree_models import TreeClassificationModel
 from sparkml_gpu.spark.tree_params import ClassParams
 
-__all__ = ["BoostedTreesClassificationModel", "BoostedTreesClassifier"]
+__all__ = [
+    "BoostedTreesClassificationModel",
+    "BoostedTreesClassifier",
+    "DecisionTreeClassificationModel",
+    "DecisionTreeClassifier",
+    "GBTClassificationModel",
+    "GBTClassifier",
+    "RandomForestClassificationModel",
+    "RandomForestClassifier",
+]
 
 
 class BoostedTreesClassificationModel(BoostedModel, TreeClassificationModel):
@@ -19,3 +41,101 @@ class BoostedTreesClassifier(
     """Second-order boosting with logistic or softmax loss, for numbered or string classes."""
 
     _model_class = BoostedTreesClassificationModel
+
+
+class DecisionTreeClassificationModel(
+    SingleTreeModel,
+    TreeClassificationModel,
+    mllib_params.ClassImpurityParams,
+    mllib_params.SplitMethodParams,
+):
+    """The model of a `DecisionTreeClassifier`."""
+
+    def predict(self, value: Any) -> float:
+        """The heaviest class of the row's leaf. As in MLlib, only `transform` obeys thresholds."""
+        return float(self._margins_of(value).argmax())
+
+
+class DecisionTreeClassifier(
+    CartEstimator[DecisionTreeClassificationModel],
+    mllib_params.ClassImpuritySetters,
+    mllib_params.SplitMethodSetters,
+    ClassParams,
+    ProbabilisticClassifier,
+):
+    """MLlib's classification tree, with exact splits on request."""
+
+    _model_class, _algorithm = DecisionTreeClassificationModel, "tree"
+
+
+class RandomForestClassificationModel(
+    TreeEnsembleModel,
+    TreeClassificationModel,
+    mllib_params.ClassImpurityParams,
+    mllib_params.ForestParams,
+):
+    """The model of a `RandomForestClassifier`."""
+
+    _training_frame: DataFrame | None = None
+
+    @property
+    def trees(self) -> list[DecisionTreeClassificationModel]:
+        return self._members(DecisionTreeClassificationModel)
+
+    @property
+    def hasSummary(self) -> bool:
+        """False for a model that was loaded."""
+        return self._training_frame is not None
+
+    @property
+    def summary(self) -> Any:
+        """MLlib's training summary. Its figures are computed when they are asked for."""
+        if self._training_frame is None:
+            raise RuntimeError("A loaded model has no training summary. Use evaluate(dataset).")
+        return summarize_forest(self, self._training_frame, training=True)
+
+    def evaluate(self, dataset: DataFrame) -> Any:
+        """MLlib's summary of the predictions on `dataset`."""
+        return summarize_forest(self, dataset, training=False)
+
+
+class RandomForestClassifier(
+    CartEstimator[RandomForestClassificationModel],
+    mllib_params.ClassImpuritySetters,
+    mllib_params.ForestSetters,
+    ClassParams,
+    ProbabilisticClassifier,
+):
+    """MLlib's random forest for classes. Each tree draws from all the rows."""
+
+    _model_class, _algorithm = RandomForestClassificationModel, "forest"
+
+    def _model(self, data: bytes, dataset: DataFrame) -> RandomForestClassificationModel:
+        model = super()._model(data, dataset)
+        model._training_frame = dataset
+        return model
+
+
+class GBTClassificationModel(TreeEnsembleModel, TreeClassificationModel, mllib_params.GbtClassLoss):
+    """The model of a `GBTClassifier`."""
+
+    @property
+    def trees(self) -> list[regression.DecisionTreeRegressionModel]:
+        return self._members(regression.DecisionTreeRegressionModel)
+
+    def evaluateEachIteration(self, dataset: DataFrame) -> list[float]:
+        """The weighted mean loss after each tree."""
+        return mean_loss_by_round(self, dataset, "logistic")
+
+
+class GBTClassifier(
+    CartEstimator[GBTClassificationModel],
+    mllib_params.GbtClassLoss,
+    mllib_params.GbtSetters,
+    ClassParams,
+    ProbabilisticClassifier,
+):
+    """MLlib's gradient-boosted trees, for two classes."""
+
+    _model_class, _algorithm = GBTClassificationModel, "gbt"
+    setLossType = setter(mllib_params.GbtClassLoss.lossType)

@@ -1,11 +1,31 @@
 """Regressors, named as in `pyspark.ml.regression`."""
 
 from pyspark.ml.regression import Regressor
+from pyspark.sql import DataFrame
 
+from sparkml_gpu.errors import InputError
+from sparkml_gpu.spark import mllib_params
 from sparkml_gpu.spark.boosted_trees import BoostedEstimator, BoostedModel
-from sparkml_gpu.spark.tree_models import TreeRegressionModel
+from sparkml_gpu.spark.mllib_trees import (
+    CartEstimator,
+    SingleTreeModel,
+    TreeEnsembleModel,
+    by_tree_output,
+    mean_loss_by_round,
+)
+from sparkml_gpu.spark.params import setter
+from sparkml_gpu.spark.tree_models import Output, TreeRegressionModel, scalar
 
-__all__ = ["BoostedTreesRegressionModel", "BoostedTreesRegressor"]
+__all__ = [
+    "BoostedTreesRegressionModel",
+    "BoostedTreesRegressor",
+    "DecisionTreeRegressionModel",
+    "DecisionTreeRegressor",
+    "GBTRegressionModel",
+    "GBTRegressor",
+    "RandomForestRegressionModel",
+    "RandomForestRegressor",
+]
 
 
 class BoostedTreesRegressionModel(BoostedModel, TreeRegressionModel):
@@ -18,3 +38,76 @@ class BoostedTreesRegressor(
     """Second-order boosting with squared loss."""
 
     _model_class = BoostedTreesRegressionModel
+
+
+class DecisionTreeRegressionModel(
+    SingleTreeModel,
+    TreeRegressionModel,
+    mllib_params.VarianceColParams,
+    mllib_params.SplitMethodParams,
+):
+    """The model of a `DecisionTreeRegressor`."""
+
+    def _outputs(self) -> list[Output]:
+        if not (name := self._optional(self.varianceCol)):
+            return super()._outputs()
+        prediction, *others = super()._outputs()
+        variance = by_tree_output("impurity", 1, lambda scores, at: [scalar(name, scores, at)])
+        return [prediction, variance, *others]
+
+
+class DecisionTreeRegressor(
+    CartEstimator[DecisionTreeRegressionModel],
+    mllib_params.VarianceColParams,
+    mllib_params.VarianceSetters,
+    mllib_params.SplitMethodSetters,
+    Regressor[DecisionTreeRegressionModel],
+):
+    """MLlib's regression tree, with exact splits on request."""
+
+    _model_class, _algorithm = DecisionTreeRegressionModel, "tree"
+
+
+class _RegressionEnsemble(TreeEnsembleModel, TreeRegressionModel):
+    @property
+    def trees(self) -> list[DecisionTreeRegressionModel]:
+        return self._members(DecisionTreeRegressionModel)
+
+
+class RandomForestRegressionModel(
+    _RegressionEnsemble, mllib_params.VarianceParams, mllib_params.ForestParams
+):
+    """The model of a `RandomForestRegressor`."""
+
+
+class RandomForestRegressor(
+    CartEstimator[RandomForestRegressionModel],
+    mllib_params.VarianceSetters,
+    mllib_params.ForestSetters,
+    Regressor[RandomForestRegressionModel],
+):
+    """MLlib's random forest for regression. Each tree draws from all the rows."""
+
+    _model_class, _algorithm = RandomForestRegressionModel, "forest"
+
+
+class GBTRegressionModel(_RegressionEnsemble, mllib_params.GbtRegressionLoss):
+    """The model of a `GBTRegressor`."""
+
+    def evaluateEachIteration(self, dataset: DataFrame, loss: str) -> list[float]:
+        """The weighted mean loss, squared or absolute, after each tree."""
+        if loss.lower() not in self.supportedLossTypes:
+            raise InputError(f"loss is {loss!r}; it must be squared or absolute.")
+        return mean_loss_by_round(self, dataset, loss.lower())
+
+
+class GBTRegressor(
+    CartEstimator[GBTRegressionModel],
+    mllib_params.GbtRegressionLoss,
+    mllib_params.GbtSetters,
+    Regressor[GBTRegressionModel],
+):
+    """MLlib's gradient-boosted trees. `BoostedTreesRegressor` is as a rule more accurate."""
+
+    _model_class, _algorithm = GBTRegressionModel, "gbt"
+    setLossType = setter(mllib_params.GbtRegressionLoss.lossType)

@@ -9,6 +9,7 @@ from sparkml_gpu.arrays.columns import write_lists
 from sparkml_gpu.arrays.matrices import DenseMatrix
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.trees.boosting import BoostingSettings
+from sparkml_gpu.trees.cart import CartSettings
 from sparkml_gpu.trees.features import Features
 from sparkml_gpu.trees.fitting import fit
 from sparkml_gpu.trees.intake import Columns
@@ -87,6 +88,11 @@ def train_shares(shares, columns, settings, devices=None):
 def train(table, device=None, encoding="list", **settings):
     worker = Worker(kernels_for(device or CpuDevice()))
     return fit([table.batch(encoding)], table.columns, BoostingSettings(**settings), worker)
+
+
+def train_cart(table, device=None, encoding="list", **settings):
+    worker = Worker(kernels_for(device or CpuDevice()))
+    return fit([table.batch(encoding)], table.columns, CartSettings(**settings), worker)
 
 
 def margins(model, x, device=None):

@@ -11,6 +11,7 @@ from pyspark.sql import SparkSession
 from sparkml_gpu import classification, regression
 from sparkml_gpu.cli import files
 from sparkml_gpu.errors import InputError
+from sparkml_gpu.spark.compat import metadata_handle
 from sparkml_gpu.spark.params import StageParams
 from sparkml_gpu.spark.tree_models import TreeModel
 
@@ -46,7 +47,7 @@ def is_saved_stage(spark: SparkSession, path: str) -> bool:
 def load_model(spark: SparkSession, path: str) -> TreeModel:
     if not is_saved_stage(spark, path):
         raise InputError(f"There is no model at {path}. Check --model.")
-    saved = DefaultParamsReader.loadMetadata(path, spark)["class"]
+    saved = DefaultParamsReader.loadMetadata(path, metadata_handle(spark))["class"]
     for module in (classification, regression):
         for name in module.__all__:
             stage: Any = getattr(module, name)

@@ -8,13 +8,18 @@ import numpy as np
 from pyspark.ml import evaluation
 from pyspark.sql import DataFrame, SparkSession, functions, types
 
-from sparkml_gpu.classification import BoostedTreesClassifier
+from sparkml_gpu import classification, regression
 from sparkml_gpu.cli import files, stages
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.regression import BoostedTreesRegressor
 from sparkml_gpu.spark import bridge
 from sparkml_gpu.spark.tree_models import TreeClassificationModel, TreeModel
 
+_ALGORITHMS = {
+    "boosted": "BoostedTrees",
+    "forest": "RandomForest",
+    "tree": "DecisionTree",
+    "gbt": "GBT",
+}
 _MOST_INFERRED_CLASSES = 20
 _TOP_FEATURES = 10
 _HELD_OUT = "sparkml_gpu_held_out"
@@ -27,6 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", required=True, metavar="DIR", help="where to save the model")
     parser.add_argument(
         "--task", choices=("classification", "regression"), help="default: from the label"
+    )
+    parser.add_argument(
+        "--algorithm", choices=_ALGORITHMS, default="boosted", help="default: boosted"
     )
     parser.add_argument(
         "--exclude",
@@ -52,26 +60,39 @@ def run(spark: SparkSession, options: argparse.Namespace) -> None:
     label = bridge.find_field(frame, options.label, "--label").name
     frame, task = _with_task(frame, label, options.task)
 
-    estimator: Any = BoostedTreesRegressor()
+    family = _ALGORITHMS[options.algorithm]
     if task == "classification":
-        estimator = BoostedTreesClassifier(predictedLabelCol="predictedLabel")
+        estimator = getattr(classification, f"{family}Classifier")(
+            predictedLabelCol="predictedLabel"
+        )
+    else:
+        estimator = getattr(regression, f"{family}Regressor")()
     stages.set_params(estimator.setLabelCol(label), options.param)
     inputs = _set_features(estimator, frame, options.exclude)
-    if not estimator.isSet("validationIndicatorCol"):
-        # By content, so that the split survives any order, and equal rows fall on one side.
-        content = functions.xxhash64(*map(bridge.column, [*inputs, label]))
-        drawn = functions.pmod(content, functions.lit(_HASH_STEPS)) < options.holdout * _HASH_STEPS
-        frame = frame.withColumn(_HELD_OUT, drawn)
-        estimator.setValidationIndicatorCol(_HELD_OUT)
+    training, held_out = _hold_out(estimator, frame, [*inputs, label], options.holdout)
 
     started = time.perf_counter()
-    model = estimator.fit(frame)
+    model = estimator.fit(training)
     print(f"Trained in {time.perf_counter() - started:.1f} s. Fingerprint: {model.fingerprint}")
     model.write().overwrite().save(options.model)
     print(f"Saved the model to {options.model}")
-    held_out = frame.where(bridge.column(estimator.getValidationIndicatorCol()))
     _print_quality(model, held_out.select(*map(bridge.column, [*inputs, label])), label)
     _print_top_features(model)
+
+
+def _hold_out(
+    estimator: Any, frame: DataFrame, columns: list[str], share: float
+) -> tuple[DataFrame, DataFrame]:
+    """What to fit on, and what to judge on. Boosted trees also validate on the latter."""
+    if marker := estimator._values().get("validationIndicatorCol"):
+        return frame, frame.where(bridge.column(marker))
+    # By content, so that the split survives any order, and equal rows fall on one side.
+    content = functions.xxhash64(*map(bridge.column, columns))
+    drawn = functions.pmod(content, functions.lit(_HASH_STEPS)) < share * _HASH_STEPS
+    if not estimator.hasParam("earlyStoppingRounds"):
+        return frame.where(~drawn), frame.where(drawn)
+    estimator.setValidationIndicatorCol(_HELD_OUT)
+    return frame.withColumn(_HELD_OUT, drawn), frame.where(drawn)
 
 
 def _with_task(frame: DataFrame, label: str, task: str | None) -> tuple[DataFrame, str]:
@@ -102,7 +123,7 @@ def _set_features(estimator: Any, frame: DataFrame, excluded: list[str]) -> list
         return [bridge.find_field(frame, estimator.getFeaturesCol(), "featuresCol").name]
     if not estimator.isSet("featuresCols"):
         roles = ("labelCol", "weightCol", "validationIndicatorCol")
-        used = {role: estimator.getOrDefault(role) for role in roles if estimator.isSet(role)}
+        used = {role: name for role, name in estimator._values().items() if role in roles and name}
         left_out = {bridge.find_field(frame, name, role).name for role, name in used.items()}
         left_out |= {field.name for field in bridge.find_fields(frame, excluded, "--exclude")}
         estimator.setFeaturesCols([name for name in frame.columns if name not in left_out])

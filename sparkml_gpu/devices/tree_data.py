@@ -3,7 +3,8 @@
 A *bin* is a feature's own small number for a value; its last bin is for missing values. A *cell*
 numbers the bins of all features end to end. A *pair* is two int64 sums in fixed point, and a
 histogram is an int64 array of shape (nodes, planes, cells, 2): plane 0 has (gradient, hessian),
-and a last plane has (row count, 0) where counts are needed. `cuda/trees/shared.cuh` repeats the
+or the first planes have two classes' weights each. Where counts are needed, a last plane has the
+row count first. A node's planes end to end are its *channels*. `cuda/trees/shared.cuh` repeats the
 constants of this file.
 """
 
@@ -14,9 +15,13 @@ import numpy as np
 
 from sparkml_gpu.devices.base import Device, DeviceArray, HostArray
 
-NUMERIC, CATEGORICAL = 0, 1  # kinds of feature
+NUMERIC, CATEGORICAL, SET = 0, 1, 2  # kinds of feature
 
 SQUARED, LOGISTIC, SOFTMAX = 0, 1, 2  # losses
+GBT_SQUARED, GBT_ABSOLUTE, GBT_LOGISTIC = 3, 4, 5  # MLlib's, whose hessian is the weight
+MOMENTS = 8  # added to a loss: in place of (gradient, hessian), (1, weight * slope**2)
+
+NEWTON, GINI, ENTROPY = 0, 1, 2  # criteria; variance is NEWTON without penalties
 
 # A tally adds floats in any order to one result: slot e sums the leading TALLY_BITS bits of the
 # values whose exponent field is e. That leaves room for 2**35 rows.
@@ -45,6 +50,7 @@ class BinLayout(NamedTuple):
     # float64. A numeric feature's ascending cuts: x <= cut[b] is in bin b or below. A categorical
     # feature's bin for each code, or -1 for a code that training never saw.
     table: DeviceArray
+    member_starts: DeviceArray  # int64, (features + 1,): each set's first word in a row of members
 
 
 class SplitRule(NamedTuple):
@@ -52,12 +58,17 @@ class SplitRule(NamedTuple):
 
     gradient_unit: float  # what 1 in fixed point is worth
     hessian_unit: float
-    reg_lambda: float
-    reg_alpha: float
-    min_hessian: float  # of each child
-    min_count: float
-    category_smoothing: float  # added to a category's hessian when categories are ordered
-    min_category_hessian: float  # a lighter category goes with the missing values
+    reg_lambda: float = 0.0
+    reg_alpha: float = 0.0
+    min_hessian: float = 0.0  # or weight, of each child
+    min_count: float = 0.0  # above 0 exactly where there is a plane of counts
+    category_smoothing: float = 0.0  # added to a category's hessian when categories are ordered
+    min_category_hessian: float = 0.0  # a lighter category goes with the missing values
+    few_categories: float = 0.0  # a feature with no more than these is spared that
+    unseen_right: float = 0.0  # 1: where a node has no missing value, they go right, as in MLlib
+    criterion: float = float(NEWTON)
+    n_classes: float = 0.0
+    max_unordered: float = 0.0  # with up to this many codes, every subset of categories is tried
 
 
 class Forest(NamedTuple):
@@ -93,12 +104,14 @@ class RawRows(NamedTuple):
 class DenseBins:
     by_row: DeviceArray  # uint8 or uint16, (rows, features and any padding)
     by_feature: DeviceArray | None  # the transpose, on devices that partition faster with it
+    members: DeviceArray | None = None  # as in RawRows
 
 
 @dataclass(frozen=True)
 class SparseBins:
     offsets: DeviceArray  # int64, (rows + 1,)
     cells: DeviceArray  # int32, ascending within a row; an absent feature is in its zero bin
+    members: None = None  # sets come only with raw columns, which are dense
 
 
 Bins = DenseBins | SparseBins
@@ -123,6 +136,12 @@ class Layout:
     def cells(self) -> range:
         starts = self.host.cell_starts
         return range(int(starts[self.features.start]), int(starts[self.features.stop]))
+
+    def mask_words(self) -> HostArray:
+        """For every feature, the words in the mask of a split on it."""
+        for_bins = (np.diff(self.host.cell_starts) + 63) // 64
+        for_members = np.diff(self.host.member_starts)
+        return np.asarray(np.where(self.host.kinds == CATEGORICAL, for_bins, for_members))
 
     def of_kind(self, kind: int) -> HostArray:
         first = self.features.start
@@ -151,6 +170,7 @@ class Summand:
 
     pairs: DeviceArray  # int64, (rows, 2)
     plane: int
+    row_planes: DeviceArray | None = None  # uint16, (rows,): added to `plane`
 
 
 class Targets(NamedTuple):
@@ -160,3 +180,22 @@ class Targets(NamedTuple):
     weights: DeviceArray  # float64, (rows,)
     margins: DeviceArray  # float64, (outputs, rows)
     log_sums: DeviceArray  # float64, (rows,) for softmax: as of the last `tally_losses`
+
+
+@dataclass(frozen=True)
+class SortedRows:
+    """For exact splits: each numeric feature's rows in order of value, within each node.
+
+    An entry is rank << 32 | row. A rank counts distinct values, and the last is for missing ones.
+    """
+
+    features: DeviceArray  # int64: the feature of each list
+    missing_ranks: DeviceArray  # int64, for each list
+    presorted: DeviceArray  # int64, (lists, n_rows)
+    entries: DeviceArray  # int64, (lists, 2 * n_rows), in the ranges of a Partition
+
+
+def better_records(one: HostArray, other: HostArray) -> HostArray:
+    """For each node, the split of higher gain or, on a tie, of the lower feature."""
+    ties = (one[:, GAIN] == other[:, GAIN]) & (one[:, FEATURE] < other[:, FEATURE])
+    return np.where(((one[:, GAIN] > other[:, GAIN]) | ties)[:, None], one, other)

@@ -13,6 +13,7 @@ from sparkml_gpu.devices.tree_data import (
     Layout,
     Partition,
     RawRows,
+    SortedRows,
     SplitRule,
     Summand,
     Targets,
@@ -105,6 +106,50 @@ class TreeKernels(ABC):
         self, bins: Bins, layout: Layout, rows: Partition, splits: HostArray, masks: HostArray
     ) -> None:
         """Deals the rows of each split node to its children, which `rows` has room for."""
+
+    @abstractmethod
+    def load_dense_bins(self, by_row: HostArray) -> DenseBins:
+        """Bins that were made elsewhere, of uint8, uint16 or, for exact splits, uint32."""
+
+    @abstractmethod
+    def sum_members(
+        self,
+        members: DeviceArray,
+        words: range,
+        masks: HostArray,
+        summands: Sequence[Summand],
+        n_planes: int,
+        rows: Partition,
+        nodes: HostArray,
+    ) -> DeviceArray:
+        """Histograms with a cell for each bit of a set feature's `words`.
+
+        They are of the rows that do not meet their node's mask, a row of `masks`.
+        """
+
+    @abstractmethod
+    def start_sorted(self, lists: SortedRows, draws: DeviceArray | None) -> None:
+        """Puts the drawn rows, in order, in the root's range."""
+
+    @abstractmethod
+    def search_sorted(
+        self,
+        lists: SortedRows,
+        summands: Sequence[Summand],
+        rows: Partition,
+        nodes: HostArray,
+        totals: HostArray,
+        allowed: HostArray | None,
+        rule: SplitRule,
+    ) -> DeviceArray:
+        """As `search`, over every threshold and without masks. `allowed` is by list.
+
+        BIN has the last rank that goes left, plus the next rank in the node << 32.
+        """
+
+    @abstractmethod
+    def split_sorted(self, lists: SortedRows, rows: Partition, splits: HostArray) -> None:
+        """After `split_rows`: a stable partition of every list, to the same ranges."""
 
     @abstractmethod
     def add_leaf_values(

@@ -1,5 +1,7 @@
 """What we ask of classic Spark's JVM, where Python has no public call for it."""
 
+from typing import Any
+
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkml_gpu.errors import InputError
@@ -42,3 +44,11 @@ def driver_hosts(spark: SparkSession) -> tuple[str, str]:
     settings = spark.sparkContext._jsc.sc().conf()
     host = settings.get("spark.driver.host")
     return host.strip("[]"), settings.get("spark.driver.bindAddress", host).strip("[]")
+
+
+def new_summary(name: str, predictions: DataFrame, columns: list[str], training: bool) -> Any:
+    """The JVM object behind one of `pyspark.ml.classification`'s summaries."""
+    context: Any = predictions.sparkSession.sparkContext
+    objective_history = [context._gateway.new_array(context._jvm.double, 1)] * training
+    kind = getattr(context._jvm.org.apache.spark.ml.classification, f"{name}Impl")
+    return kind(predictions._jdf, *columns, *objective_history)

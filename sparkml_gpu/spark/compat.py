@@ -1,15 +1,21 @@
 """What differs between Spark versions."""
 
 from collections.abc import Callable, Iterator
-from typing import cast
+from typing import Any, cast
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import Column, functions
+import pyspark
+from pyspark.sql import Column, SparkSession, functions
 from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.types import DataType
 
 BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
+
+
+def metadata_handle(spark: SparkSession) -> Any:
+    """What `saveMetadata` and `loadMetadata` take: before Spark 4, only a SparkContext."""
+    return spark.sparkContext if pyspark.__version__.startswith("3.") else spark
 
 
 def batch_udf(function: BatchFunction, result_type: DataType, columns: list[Column]) -> Column:

@@ -19,6 +19,7 @@ from pyspark.ml.util import (
 )
 
 from sparkml_gpu.errors import InputError
+from sparkml_gpu.spark.compat import metadata_handle
 
 FORMAT_VERSION = 1
 
@@ -61,7 +62,9 @@ class _Writer(MLWriter):
             parts = [(part, data[at : at + _PART_BYTES]) for part, at in enumerate(starts)]
             frame = self.sparkSession.createDataFrame(parts, "part int, bytes binary")
             frame.coalesce(1).write.parquet(posixpath.join(path, "data"))
-        DefaultParamsWriter.saveMetadata(self._stage, path, self.sparkSession, extra)
+        DefaultParamsWriter.saveMetadata(
+            self._stage, path, metadata_handle(self.sparkSession), extra
+        )
 
 
 class _Reader(MLReader[Any]):
@@ -70,7 +73,7 @@ class _Reader(MLReader[Any]):
         self._class = stage_class
 
     def load(self, path: str) -> Persistent:
-        metadata = DefaultParamsReader.loadMetadata(path, self.sparkSession)
+        metadata = DefaultParamsReader.loadMetadata(path, metadata_handle(self.sparkSession))
         self._check(metadata, path)
         stage = self._class()
         stage._resetUid(metadata["uid"])

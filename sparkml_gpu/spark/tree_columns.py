@@ -13,7 +13,7 @@ from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix, SparseMatrix
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge
 from sparkml_gpu.trees import intake
-from sparkml_gpu.trees.features import NUMBERS_FIELD, STRING, Features, text_field
+from sparkml_gpu.trees.features import NUMBERS_FIELD, SET, STRING, Features, text_field
 
 _NUMBERS = (types.NumericType, types.BooleanType)
 _TIMES: dict[str, Any] = {
@@ -41,12 +41,12 @@ def raw_features(frame: DataFrame, names: Sequence[str]) -> tuple[Features, list
     kinds = tuple(field.dataType.typeName() for field in fields)
     packed, numbers = [], []
     for feature, field in enumerate(fields):
-        if kinds[feature] == STRING:
+        if kinds[feature] == STRING or _is_set(field.dataType):
             packed.append(bridge.column(field.name).alias(text_field(feature)))
         else:
             numbers.append(_as_number(field))
     if numbers:
-        precision = "float" if set(kinds) <= {STRING, *_EXACT_AS_FLOAT} else "double"
+        precision = "float" if set(kinds) <= {STRING, SET, *_EXACT_AS_FLOAT} else "double"
         cells = [number.cast(precision) for number in numbers]
         packed.append(functions.array(*cells).alias(NUMBERS_FIELD))
     nominal = {
@@ -65,7 +65,7 @@ def require_same_features(trained: Features, given: Features) -> None:
         needed = f"{len(trained.types)} featuresCols" if trained.types else "a featuresCol"
         raise InputError(f"The model was trained on {needed}, and must be given the same.")
     for feature, (then, now) in enumerate(zip(trained.types, given.types, strict=True)):
-        if then != now and {then, now} & {STRING, *_TIMES}:
+        if then != now and {then, now} & {STRING, SET, *_TIMES}:
             raise InputError(
                 f"Column '{given.name(feature)}' has type {now}, and had type {then} in training. "
                 f"Cast it to {then}."
@@ -134,9 +134,15 @@ def one_raw_row(features: Features, names: Sequence[str], value: Any) -> pa.Reco
     for feature, (kind, cell) in enumerate(zip(features.types, value, strict=True)):
         if kind == STRING:
             packed[text_field(feature)] = pa.array([cell], pa.string())
+        elif kind == SET:
+            packed[text_field(feature)] = pa.array([cell], pa.list_(pa.string()))
         else:
             numbers.append(_TIMES[kind].toInternal(cell) if kind in _TIMES else cell)
     return pa.record_batch({NUMBERS_FIELD: write_lists(np.array([numbers], np.float64)), **packed})
+
+
+def _is_set(kind: types.DataType) -> bool:
+    return isinstance(kind, types.ArrayType) and isinstance(kind.elementType, types.StringType)
 
 
 def _as_number(field: types.StructField) -> Column:
@@ -150,7 +156,8 @@ def _as_number(field: types.StructField) -> Column:
         since = values - functions.expr("TIMESTAMP_NTZ '1970-01-01 00:00:00'")
         return since.cast("decimal(20,6)") * 1_000_000
     if not isinstance(kind, (*_NUMBERS, types.NullType)):
-        expected = "a number, boolean, date, timestamp or string (a vector goes in featuresCol)"
+        expected = "a number, boolean, date, timestamp, string or array<string>"
+        expected += " (a vector goes in featuresCol)"
         raise bridge.wrong_type(field, "featuresCols", expected)
     return values
 

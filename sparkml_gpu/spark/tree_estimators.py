@@ -1,13 +1,17 @@
 """The driver's side of fitting trees, and the task that it sends out."""
 
+import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
 
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.ml import Estimator
+from pyspark.ml.param import Param
 from pyspark.sql import DataFrame
 
 from sparkml_gpu.collective.coordinator import Report
@@ -16,16 +20,22 @@ from sparkml_gpu.spark import tree_columns
 from sparkml_gpu.spark.persistence import Persistent
 from sparkml_gpu.spark.tasks import scratch_folder, task_device
 from sparkml_gpu.spark.tree_models import TreeModel, TreeStage
-from sparkml_gpu.spark.tree_params import ClassParams, RoundParams, TreeSetters
+from sparkml_gpu.spark.tree_params import ClassParams, TreeSetters
 from sparkml_gpu.spark.worker_groups import run_group
-from sparkml_gpu.trees.boosting import BoostingSettings
-from sparkml_gpu.trees.fitting import fit
+from sparkml_gpu.trees.cart import CartSettings
+from sparkml_gpu.trees.fitting import Settings, fit_grid
 from sparkml_gpu.trees.intake import Columns
 from sparkml_gpu.trees.storage import dump_ensemble
 from sparkml_gpu.trees.trials import training_trial
 from sparkml_gpu.trees.worker import Worker, kernels_for
 
 M = TypeVar("M", bound=TreeModel)
+T = TypeVar("T")
+
+_SHARED_BY_A_GRID = (
+    *("featuresCol", "featuresCols", "labelCol", "weightCol", "validationIndicatorCol"),
+    *("device", "numWorkers"),
+)
 
 
 class TreeEstimator(Estimator[M], TreeSetters, TreeStage, Persistent):
@@ -40,37 +50,90 @@ class TreeEstimator(Estimator[M], TreeSetters, TreeStage, Persistent):
         return self._set_keywords(params)
 
     @abstractmethod
-    def _engine_settings(self) -> BoostingSettings: ...
+    def _engine_settings(self) -> Settings: ...
 
     def _fit(self, dataset: DataFrame) -> M:
-        settings = self._engine_settings()
-        if isinstance(self, ClassParams):
-            self._checked_thresholds()
-        features, packed = self._feature_columns(dataset)
+        return self._fit_together(dataset, [self])[0]
+
+    def fitMultiple(
+        self, dataset: DataFrame, paramMaps: Sequence[dict[Param[Any], Any]]
+    ) -> Iterator[tuple[int, M]]:
+        """Moves the rows once for all maps that agree on the columns, device and workers.
+
+        The iterator is thread-safe, and the first `next` fits the whole grid.
+        """
+        variants = [self.copy(extra) for extra in paramMaps]
+
+        def fit_all() -> Iterator[tuple[int, M]]:
+            alike = defaultdict(list)
+            for index, variant in enumerate(variants):
+                values = variant._values()
+                alike[repr([values.get(name) for name in _SHARED_BY_A_GRID])].append(index)
+            for indices in alike.values():
+                models = self._fit_together(dataset, [variants[index] for index in indices])
+                yield from zip(indices, models, strict=True)
+
+        return _Shared(fit_all())
+
+    @classmethod
+    def _fit_together(cls, dataset: DataFrame, variants: Sequence[Self]) -> list[M]:
+        grid = [variant._checked_settings(dataset) for variant in variants]
+        first, values = variants[0], variants[0]._values()
+        features, packed = first._feature_columns(dataset)
         columns, targets = tree_columns.training_columns(
             dataset,
             features,
-            classify=isinstance(self, ClassParams),
-            label=self.getLabelCol(),
-            weight=self._optional(self.weightCol),
-            validation=self._optional(self.validationIndicatorCol)
-            if isinstance(self, RoundParams)
-            else None,
+            classify=isinstance(first, ClassParams),
+            label=first.getLabelCol(),
+            weight=values.get("weightCol") or None,
+            validation=values.get("validationIndicatorCol") or None,
         )
-        device = self.getDevice().lower()
-        work = partial(_train, columns, settings, device)
-        (data,) = run_group(
-            dataset.select(*packed, *targets), work, self._optional(self.numWorkers), device
+        device = first.getDevice().lower()
+        work = partial(_train, columns, grid, device)
+        results = run_group(
+            dataset.select(*packed, *targets), work, values.get("numWorkers"), device
         )
+        return [
+            variant._model(data, dataset) for variant, data in zip(variants, results, strict=True)
+        ]
+
+    def _checked_settings(self, dataset: DataFrame) -> Settings:
+        if isinstance(self, ClassParams):
+            self._checked_thresholds()
+        settings = self._engine_settings()
+        memory = dataset.sparkSession.conf.get("spark.sparkml_gpu.workerMemoryInMB", None)
+        if memory and isinstance(settings, CartSettings):
+            return replace(settings, worker_memory_in_mb=int(memory))
+        return settings
+
+    def _model(self, data: bytes, dataset: DataFrame) -> M:
         model: M = self._model_class()
         model._load_data(data)
         model._resetUid(self.uid)
         return self._copyValues(model)
 
 
+class _Shared(Iterator[T]):
+    """An iterator for several threads. If it fails, it fails in the same way for each."""
+
+    def __init__(self, items: Iterator[T]) -> None:
+        self._items, self._lock = items, threading.Lock()
+        self._failure: Exception | None = None
+
+    def __next__(self) -> T:
+        with self._lock:
+            if self._failure:
+                raise self._failure
+            try:
+                return next(self._items)
+            except Exception as error:
+                self._failure = error
+                raise
+
+
 def _train(
     columns: Columns,
-    settings: BoostingSettings,
+    grid: Sequence[Settings],
     requested_device: str,
     batches: Iterable[pa.RecordBatch],
     group: Group,
@@ -83,8 +146,8 @@ def _train(
         if group.rank == 0:
             worker.report = report
         worker.report(f"Workers: {group.size}. Threads each: {context.cpus()}. Device: {choice}")
-        model = fit(batches, columns, settings, worker)
+        for model in fit_grid(batches, columns, grid, worker):
+            if group.rank == 0:
+                yield dump_ensemble(model)
     phases = ", ".join(f"{name} {seconds:.2f}" for name, seconds in worker.seconds.items())
     worker.report(f"Seconds by phase: {phases}")
-    if group.rank == 0:
-        yield dump_ensemble(model)

@@ -1,9 +1,8 @@
 """What all tree models share: transform, single predictions, and saving."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from pyspark.sql.types import ArrayType, DoubleType
 from sparkml_gpu.arrays.columns import write_lists
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.device import CpuDevice
+from sparkml_gpu.devices.tree_data import RawRows
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge, tree_columns
 from sparkml_gpu.spark.compat import batch_udf
@@ -31,8 +31,24 @@ from sparkml_gpu.trees.model import Ensemble
 from sparkml_gpu.trees.storage import dump_ensemble, load_ensemble
 from sparkml_gpu.trees.trials import scoring_trial
 
-# Turns a block's margins into the numbers that go back to Spark, (rows, width).
-Finish = Callable[[Ensemble, HostArray], HostArray]
+
+class Output(NamedTuple):
+    """Some numbers that tasks compute for each row, and the columns that are made of them."""
+
+    width: int
+    compute: Callable[[scoring.Scorer, RawRows], HostArray]  # travels to the tasks
+    columns: Callable[[Column, int], list[tuple[str, Column]]]  # from an array, and where it starts
+
+
+def scalar(name: str, scores: Column, at: int, attribute: object = None) -> tuple[str, Column]:
+    return name, scores[at].alias(name, metadata={"ml_attr": attribute} if attribute else None)
+
+
+def vector(
+    name: str, scores: Column, at: int, size: int, **attributes: object
+) -> tuple[str, Column]:
+    values = array_to_vector(functions.slice(scores, at + 1, size))
+    return name, values.alias(name, metadata={"ml_attr": {"num_attrs": size, **attributes}})
 
 
 class TreeStage(TreeParams):
@@ -85,35 +101,48 @@ class TreeModel(Model, TreeStage, Persistent):
             return self.uid
         model = self._ensemble
         classes = f", numClasses={model.n_classes}" if model.n_classes else ""
-        return (
-            f"{type(self).__name__}: uid={self.uid}, numTrees={len(model.trees)}{classes}, "
-            f"numFeatures={self.numFeatures}"
-        )
+        size = f"numTrees={len(model.trees)}"
+        if model.algorithm == "tree":
+            size = f"depth={model.trees[0].depth}, numNodes={len(model.trees[0].features)}"
+        return f"{type(self).__name__}: uid={self.uid}, {size}{classes}, numFeatures={self.numFeatures}"
 
-    @abstractmethod
-    def _outputs(self) -> tuple[Finish, Callable[[Column], dict[str, Column]]]:
-        """What the tasks compute, and how the output columns follow from that."""
+    def _outputs(self) -> list[Output]:
+        """Each class adds its own to those of `super()`."""
+        return []
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
+        return self._with_outputs(dataset, self._outputs())
+
+    def _with_outputs(self, dataset: DataFrame, outputs: Sequence[Output]) -> DataFrame:
+        """In one pass over the rows. A column with an empty name is left out."""
         features, packed = self._feature_columns(dataset)
         tree_columns.require_same_features(self._ensemble.features, features)
-        finish, unpack = self._outputs()
-        score = partial(_score, self._dump_data(), self.getDevice(), finish)
-        scratch = f"{self.uid}_scores"
-        outputs = {name: each for name, each in unpack(bridge.column(scratch)).items() if name}
-        bridge.require_new_columns(dataset, outputs)
-        scores = batch_udf(score, ArrayType(DoubleType(), False), packed)
-        return dataset.withColumn(scratch, scores).select("*", *outputs.values()).drop(scratch)
+        scratch, at, named = f"{self.uid}_scores", 0, []
+        for output in outputs:
+            named += [each for each in output.columns(bridge.column(scratch), at) if each[0]]
+            at += output.width
+        bridge.require_new_columns(dataset, [name for name, _ in named])
+        score = partial(
+            _score, self._dump_data(), self.getDevice(), [each.compute for each in outputs]
+        )
+        scored = dataset.withColumn(
+            scratch, batch_udf(score, ArrayType(DoubleType(), False), packed)
+        )
+        return scored.select("*", *(column for _, column in named)).drop(scratch)
 
-    def _margins_of(self, value: Any) -> HostArray:
-        self._scorer = self._scorer or scoring.Scorer(self._ensemble, CpuDevice())
+    def _one_row(self, value: Any) -> tuple[scoring.Scorer, RawRows]:
+        scorer = self._scorer = self._scorer or scoring.Scorer(self._ensemble, CpuDevice())
         features = self._ensemble.features
         if not features.types:
-            return self._scorer.margins(self._scorer.upload(tree_columns.one_vector(value)))
+            return scorer, scorer.upload(tree_columns.one_vector(value))
         row = tree_columns.one_raw_row(features, self.getFeaturesCols(), value)
-        return next(self._scorer.stream([row]))
+        return scorer, next(scorer.blocks([row]))
+
+    def _margins_of(self, value: Any) -> HostArray:
+        return scoring.Scorer.margins(*self._one_row(value))
 
     def __getstate__(self) -> dict[str, Any]:
+        """For a model in a UDF's closure. `copy` uses it too, and so keeps `_ensemble`."""
         return {name: value for name, value in vars(self).items() if name != "_scorer"}
 
     def _dump_data(self) -> bytes:
@@ -128,9 +157,10 @@ class TreeRegressionModel(TreeModel, RegressionModel[Any]):
         """For one vector or, with featuresCols, one Row, dict or list. Runs on the driver's CPU."""
         return float(self._margins_of(value)[0, 0])
 
-    def _outputs(self) -> tuple[Finish, Callable[[Column], dict[str, Column]]]:
+    def _outputs(self) -> list[Output]:
         name = self.getPredictionCol()
-        return _as_they_are, lambda scores: {name: scores[0].alias(name)}
+        own = Output(1, scoring.Scorer.margins, lambda scores, at: [scalar(name, scores, at)])
+        return [own, *super()._outputs()]
 
 
 class TreeClassificationModel(TreeModel, ClassParams, ProbabilisticClassificationModel):
@@ -156,47 +186,41 @@ class TreeClassificationModel(TreeModel, ClassParams, ProbabilisticClassificatio
     def predictProbability(self, value: Any) -> Vector:
         return DenseVector(scoring.probabilities(self._ensemble, self._margins_of(value))[0])
 
-    def _outputs(self) -> tuple[Finish, Callable[[Column], dict[str, Column]]]:
-        return partial(
-            _class_scores, self._checked_thresholds(self.numClasses)
-        ), self._class_columns
+    def _outputs(self) -> list[Output]:
+        compute = partial(_class_scores, self._checked_thresholds(self.numClasses))
+        return [Output(1 + 2 * self.numClasses, compute, self._class_columns), *super()._outputs()]
 
-    def _class_columns(self, scores: Column) -> dict[str, Column]:
-        size = self.numClasses
-        outputs = {
-            name: array_to_vector(functions.slice(scores, first, size)).alias(
-                name, metadata={"ml_attr": {"num_attrs": size}}
-            )
-            for name, first in [
-                (self.getRawPredictionCol(), 2),
-                (self.getProbabilityCol(), 2 + size),
-            ]
-        }
-        name, nominal = self.getPredictionCol(), {"type": "nominal", "num_vals": size}
-        outputs[name] = scores[0].alias(name, metadata={"ml_attr": nominal})
-        if text_name := self._optional(self.predictedLabelCol):
-            texts = functions.array(*map(functions.lit, self.labels))
-            outputs[text_name] = functions.get(texts, scores[0].cast("int")).alias(text_name)
-        return outputs
-
-
-def _as_they_are(model: Ensemble, margins: HostArray) -> HostArray:
-    return margins
+    def _class_columns(self, scores: Column, at: int) -> list[tuple[str, Column]]:
+        size, text_name = self.numClasses, self._optional(self.predictedLabelCol) or ""
+        text = (
+            functions.get(functions.lit(self.labels), scores[at].cast("int"))
+            if text_name
+            else scores
+        )
+        return [
+            vector(self.getRawPredictionCol(), scores, at + 1, size),
+            vector(self.getProbabilityCol(), scores, at + 1 + size, size),
+            scalar(self.getPredictionCol(), scores, at, {"type": "nominal", "num_vals": size}),
+            (text_name, text.alias(text_name)),
+        ]
 
 
 def _class_scores(
-    thresholds: Sequence[float] | None, model: Ensemble, margins: HostArray
+    thresholds: Sequence[float] | None, scorer: scoring.Scorer, rows: RawRows
 ) -> HostArray:
-    chances = scoring.probabilities(model, margins)
+    margins = scorer.margins(rows)
+    chances = scoring.probabilities(scorer.model, margins)
     classes = scoring.predicted_classes(chances, thresholds)
-    return np.column_stack([classes, scoring.raw_predictions(model, margins), chances])
+    return np.column_stack([classes, scoring.raw_predictions(scorer.model, margins), chances])
 
 
 def _score(
-    data: bytes, requested_device: str, finish: Finish, rows: Iterator[pa.StructArray]
+    data: bytes,
+    requested_device: str,
+    computations: Sequence[Callable[[scoring.Scorer, RawRows], HostArray]],
+    batches: Iterator[pa.StructArray],
 ) -> Iterator[pa.Array]:
-    model = load_ensemble(data)
     with task_device(requested_device, scoring_trial) as (device, _):
-        batches = map(pa.RecordBatch.from_struct_array, rows)
-        for margins in scoring.Scorer(model, device).stream(batches):
-            yield write_lists(finish(model, margins))
+        scorer = scoring.Scorer(load_ensemble(data), device)
+        for rows in scorer.blocks(map(pa.RecordBatch.from_struct_array, batches)):
+            yield write_lists(np.hstack([compute(scorer, rows) for compute in computations]))

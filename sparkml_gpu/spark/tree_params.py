@@ -44,8 +44,8 @@ class TreeParams(HasDevice, HasLabelCol, HasFeaturesCol, HasPredictionCol, HasWe
 
     featuresCols = Declared(
         "featuresCols",
-        "Raw feature columns, in place of featuresCol: numbers, booleans, dates, timestamps, and "
-        "strings as categories.",
+        "Raw feature columns, in place of featuresCol: numbers, booleans, dates, timestamps, "
+        "strings as categories, and array<string> as sets.",
         TypeConverters.toListString,
         valid=lambda names: 0 < len(names) == len(set(names)),
         expected="a list of one or more different column names",
@@ -86,11 +86,16 @@ class TreeParams(HasDevice, HasLabelCol, HasFeaturesCol, HasPredictionCol, HasWe
     getMinInfoGain = getter(minInfoGain)
     getMaxMemoryInMB = getter(maxMemoryInMB)
 
+    def _values(self) -> dict[str, Any]:
+        return {param.name: value for param, value in self.extractParamMap().items()}
+
     def _settings(self, kind: type[Settings], **given: Any) -> Settings:
         """A dataclass whose snake_case fields take the values of the Params of those names."""
         values = {
-            re.sub("[A-Z]+", r"_\g<0>", param.name).lower(): value
-            for param, value in self.extractParamMap().items()
+            re.sub("[A-Z]+", r"_\g<0>", name).lower(): value.lower()
+            if isinstance(value, str)
+            else value
+            for name, value in self._values().items()
         } | given
         names = {field.name for field in fields(kind)}  # type: ignore[arg-type]
         return kind(**{name: value for name, value in values.items() if name in names})
@@ -185,7 +190,8 @@ class BoostedParams(RoundParams):
     minInstancesPerCategory = whole_number(
         "minInstancesPerCategory",
         "A category with less hessian in a node than this many average rows goes with the missing "
-        "values there. Unset, it is a thousandth of the training rows, and at most 100.",
+        "values there. Unset, it is a thousandth of the training rows, at most 100, and spares "
+        "features of up to 64 categories.",
         low=1,
     )
     getCategorySmoothing = getter(categorySmoothing)

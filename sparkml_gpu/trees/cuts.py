@@ -19,7 +19,7 @@ from sparkml_gpu.arrays.matrices import (
 from sparkml_gpu.collective.group import Group, Message
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.trees.survey import choose_cuts
-from sparkml_gpu.devices.tree_data import CATEGORICAL, BinLayout
+from sparkml_gpu.devices.tree_data import CATEGORICAL, NUMERIC, SET, BinLayout
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.intake import Rows
 from sparkml_gpu.trees.survey import Survey
@@ -40,11 +40,18 @@ class _Entries(NamedTuple):
 
 
 def choose_bins(
-    group: Group, rows: Rows, survey: Survey, weights_fixed: HostArray, max_bins: int
+    group: Group,
+    rows: Rows,
+    survey: Survey,
+    weights_fixed: HostArray,
+    max_bins: int,
+    as_mllib: bool,
 ) -> BinLayout:
+    """With `as_mllib`, an input too small to be sampled gets MLlib's very thresholds."""
     n_features = rows.features.count
     kinds = np.zeros(n_features, np.uint8)
     kinds[list(survey.code_counts)] = CATEGORICAL
+    kinds[rows.features.sets] = SET
 
     chosen, copies, is_sample = _sample(group, survey, max_bins)
     weights = weights_fixed[chosen] * copies
@@ -55,9 +62,11 @@ def choose_bins(
     if is_sample:
         sampled = np.bincount(entries.features, minlength=n_features)[owned]
         limits = np.minimum(limits, np.maximum(_FEWEST_BINS, sampled // _SAMPLED_VALUES_A_BIN))
-    limits[kinds[owned] == CATEGORICAL] = 1
+    limits[kinds[owned] != NUMERIC] = 1
     entries = _with_landmarks(entries, survey, owned, sample_weight)
-    parts = [_read(part) for part in group.all_gather(_cut(entries, owned, limits))]
+    if as_mllib := as_mllib and not is_sample:  # it knows zero only by the weight that is left
+        entries = _where(entries, (entries.values != 0) | (entries.weights > 0))
+    parts = [_read(part) for part in group.all_gather(_cut(entries, owned, limits, as_mllib))]
 
     table_sizes = np.zeros(n_features, np.int64)
     for rank, part in enumerate(parts):
@@ -81,7 +90,9 @@ def choose_bins(
         raise InputError(
             f"The features have {cell_starts[-1]:,} bins in all; the limit is 2**31. Lower maxBins."
         )
-    return BinLayout(kinds, cell_starts, zero_bins, table_starts, table)
+    return BinLayout(
+        kinds, cell_starts, zero_bins, table_starts, table, rows.features.member_starts()
+    )
 
 
 def _sample(group: Group, survey: Survey, max_bins: int) -> tuple[HostArray, HostArray, bool]:
@@ -136,7 +147,7 @@ def _read(message: Message) -> dict[str, HostArray]:
 
 def _to_owners(group: Group, entries: _Entries, kinds: HostArray) -> _Entries:
     if kinds.any():
-        entries = _where(entries, kinds[entries.features] != CATEGORICAL)
+        entries = _where(entries, kinds[entries.features] == NUMERIC)
     if group.size == 1:
         return entries
     owners = entries.features % group.size
@@ -166,7 +177,7 @@ def _with_landmarks(
     )
 
 
-def _cut(entries: _Entries, owned: HostArray, limits: HostArray) -> bytes:
+def _cut(entries: _Entries, owned: HostArray, limits: HostArray, as_mllib: bool) -> bytes:
     last = int(owned.max(initial=0))
     narrow = entries.features.astype(np.min_scalar_type(last))  # NumPy radix-sorts up to 16 bits
     order = np.argsort(narrow, kind="stable")
@@ -177,7 +188,7 @@ def _cut(entries: _Entries, owned: HostArray, limits: HostArray) -> bytes:
         order = np.argsort(values[span])
         values[span], weights[span] = values[span][order], weights[span][order]
     cuts = np.empty(len(values))
-    sizes = choose_cuts(starts, values, weights, limits, cuts)
+    sizes = choose_cuts(starts, values, weights, limits, as_mllib, cuts)
     return pack_bundle({"sizes": sizes, "cuts": cuts[: sizes.sum()]})
 
 

@@ -1,9 +1,10 @@
 """From Arrow batches to binned rows on a device."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +17,12 @@ from sparkml_gpu.trees.binning import bin_rows
 from sparkml_gpu.trees.cuts import choose_bins
 from sparkml_gpu.trees.features import Features
 from sparkml_gpu.trees.fixed_point import fixed_weights, total_magnitude
+from sparkml_gpu.trees.model import Ensemble, History, Tree
 from sparkml_gpu.trees.sampling import row_keys
 from sparkml_gpu.trees.survey import Survey, take_survey
 from sparkml_gpu.trees.worker import Worker
+
+_EXACT_CELL_BYTES = 48  # the value and its copy in transit, the ranks, and three sorted entries
 
 
 @dataclass(frozen=True)
@@ -44,21 +48,34 @@ class Dataset:
     training: BinnedRows
     validation: BinnedRows | None  # None if no worker has a validation row of any weight
     row_keys: DeviceArray | None  # only where rows are to be sampled
+    values: HostArray | None  # float64, (training rows, features): only for exact splits
 
-    def category_bins(self) -> dict[int, HostArray]:
+    def model(
+        self, algorithm: str, loss: str, trees: Sequence[Tree], base: HostArray, history: History
+    ) -> Ensemble:
         table, starts = self.layout.host.table, self.layout.host.table_starts
         codes = sorted(self.features.n_codes)
-        return {i: table[starts[i] : starts[i + 1]].astype(np.int32) for i in codes}
+        bins = {i: table[starts[i] : starts[i + 1]].astype(np.int32) for i in codes}
+        classes = self.n_classes, self.class_names
+        return Ensemble(self.features, bins, trees, base, loss, *classes, history, algorithm)
+
+
+class Binning(NamedTuple):
+    """What decides a dataset's bins."""
+
+    max_bins: int
+    as_mllib: bool = False
+    exact_within_bytes: int | None = None  # for exact splits, the most that a worker may take
 
 
 def prepare(
     batches: Iterable[pa.RecordBatch],
     columns: intake.Columns,
     worker: Worker,
-    *,
-    max_bins: int,
-    sample_rows: bool,
-) -> Dataset:
+    binnings: Sequence[Binning],
+    sample_rows: bool = False,
+) -> list[Dataset]:
+    """Reads the rows once, and bins them in each of the given ways."""
     group, kernels = worker.group, worker.kernels
     with (
         closing(intake.Rows(columns, worker.scratch_folder)) as training,
@@ -67,42 +84,66 @@ def prepare(
         with worker.phase("read"):
             intake.receive(batches, columns, training, validation)
             n_classes, class_names = intake.agree(group, columns, training, validation)
-        with worker.phase("cut"):
             total_weight = total_magnitude(group, training.weights)
-            if total_weight == 0:
-                raise InputError(
-                    f"Column '{columns.weight}' is 0 in every training row. Give some rows weight."
-                )
-            survey = take_survey(group, training)
-            worker.report(f"Read {survey.n_rows:,} rows of {training.features.count:,} features")
-            _warn_of_rounding(training.features, survey)
-            weights_fixed = fixed_weights(training.weights, total_weight)
-            layout = Layout.on(
-                kernels.device, choose_bins(group, training, survey, weights_fixed, max_bins)
+            held_out_weight = total_magnitude(group, validation.weights)
+        if total_weight == 0:
+            raise InputError(
+                f"Column '{columns.weight}' is 0 in every training row. Give some rows weight."
             )
-        with worker.phase("bin"):
-            bins = bin_rows(kernels, training, layout, survey.n_missing > 0)
-            held_out = None
-            if held_out_weight := total_magnitude(group, validation.weights):
-                anywhere = np.ones(training.features.count, bool)
-                held_out = BinnedRows(
-                    bin_rows(kernels, validation, layout, anywhere),
-                    validation.labels,
-                    validation.weights,
-                    held_out_weight,
-                )
-    keys = kernels.device.to_device(row_keys(group, survey.hashes)) if sample_rows else None
-    return Dataset(
-        features=training.features,
-        layout=layout,
-        n_classes=n_classes,
-        class_names=None if class_names is None else class_names.to_pylist(),
-        n_rows=survey.n_rows,
-        any_sparse=bool(group.allreduce(np.array([int(isinstance(bins, SparseBins))]))[0]),
-        training=BinnedRows(bins, training.labels, training.weights, total_weight),
-        validation=held_out,
-        row_keys=keys,
-    )
+        with worker.phase("cut"):
+            survey = take_survey(group, training)
+            keys = kernels.device.to_device(row_keys(group, survey.hashes)) if sample_rows else None
+        worker.report(f"Read {survey.n_rows:,} rows of {training.features.count:,} features")
+        _warn_of_rounding(training.features, survey)
+
+        def binned(binning: Binning) -> Dataset:
+            values = _exact_values(training, survey.n_rows, binning.exact_within_bytes)
+            with worker.phase("cut"):
+                weights = fixed_weights(training.weights, total_weight)
+                cuts = choose_bins(group, training, survey, weights, *binning[:2])
+                layout = Layout.on(kernels.device, cuts)
+            with worker.phase("bin"):
+                bins = bin_rows(kernels, training, layout, survey.n_missing > 0)
+                held_out = None
+                if held_out_weight:
+                    anywhere = np.ones(training.features.count, bool)
+                    held_out = BinnedRows(
+                        bin_rows(kernels, validation, layout, anywhere),
+                        *(validation.labels, validation.weights, held_out_weight),
+                    )
+            return Dataset(
+                features=training.features,
+                layout=layout,
+                n_classes=n_classes,
+                class_names=None if class_names is None else class_names.to_pylist(),
+                n_rows=survey.n_rows,
+                any_sparse=bool(group.allreduce(np.array([int(isinstance(bins, SparseBins))]))[0]),
+                training=BinnedRows(bins, training.labels, training.weights, total_weight),
+                validation=held_out,
+                row_keys=keys,
+                values=values,
+            )
+
+        return [binned(binning) for binning in binnings]
+
+
+def _exact_values(rows: intake.Rows, n_rows: int, limit_bytes: int | None) -> HostArray | None:
+    if limit_bytes is None:
+        return None
+    needed = _EXACT_CELL_BYTES * n_rows * rows.features.count
+    if needed > limit_bytes:
+        raise InputError(
+            f"splitMethod is 'exact', for which a worker needs {needed >> 20:,} MB to hold all "
+            f"{n_rows:,} rows of {rows.features.count:,} features, and may take "
+            f"{limit_bytes >> 20:,}. Use splitMethod='hist', or raise "
+            "spark.sparkml_gpu.workerMemoryInMB."
+        )
+    if rows.has_sparse:
+        warnings.warn(
+            "splitMethod='exact' stores sparse vectors densely; 'hist' does not.", stacklevel=2
+        )
+    none = np.empty((0, rows.features.count))
+    return np.concatenate([none, *(block.to_dense().values for block in rows.blocks())])
 
 
 def _warn_of_rounding(features: Features, survey: Survey) -> None:

@@ -1,21 +1,43 @@
 """What one task of a fit does with its Arrow batches. It needs no Spark."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
 from sparkml_gpu.trees.boosting import BoostingSettings, boost
+from sparkml_gpu.trees.cart import CartSettings
 from sparkml_gpu.trees.dataset import prepare
+from sparkml_gpu.trees.forest import grow_forest
+from sparkml_gpu.trees.gbt import boost_as_mllib
 from sparkml_gpu.trees.intake import Columns
 from sparkml_gpu.trees.model import Ensemble
 from sparkml_gpu.trees.worker import Worker
 
+Settings = BoostingSettings | CartSettings
+
 
 def fit(
-    batches: Iterable[pa.RecordBatch], columns: Columns, settings: BoostingSettings, worker: Worker
+    batches: Iterable[pa.RecordBatch], columns: Columns, settings: Settings, worker: Worker
 ) -> Ensemble:
     """Every worker of the group returns the same model."""
-    sample_rows = settings.subsampling_rate < 1
-    data = prepare(batches, columns, worker, max_bins=settings.max_bins, sample_rows=sample_rows)
-    with worker.phase("train"):
-        return boost(worker, data, settings)
+    (model,) = fit_grid(batches, columns, [settings], worker)
+    return model
+
+
+def fit_grid(
+    batches: Iterable[pa.RecordBatch], columns: Columns, grid: Sequence[Settings], worker: Worker
+) -> Iterator[Ensemble]:
+    """Reads the rows once, and bins them once for each way of binning that the grid has."""
+    binnings = list(dict.fromkeys(settings.binning for settings in grid))
+    sample_rows = any(settings.samples_rows for settings in grid)
+    datasets = prepare(batches, columns, worker, binnings, sample_rows)
+    for settings in grid:
+        data = datasets[binnings.index(settings.binning)]
+        with worker.phase("train"):
+            if isinstance(settings, BoostingSettings):
+                model = boost(worker, data, settings)
+            elif settings.algorithm == "gbt":
+                model = boost_as_mllib(worker, data, settings, columns)
+            else:
+                model = grow_forest(worker, data, settings)
+        yield model

@@ -1,14 +1,14 @@
 """Grows one tree, level by level."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from sparkml_gpu.devices.base import DeviceArray, HostArray
 from sparkml_gpu.devices.tree_data import (
     BIN,
-    CATEGORICAL,
     FEATURE,
     GAIN,
     LEFT_CHILD,
@@ -17,19 +17,14 @@ from sparkml_gpu.devices.tree_data import (
     MISSING,
     NODE,
     SPLIT_COLUMNS,
-    BinLayout,
     Bins,
     Layout,
     Partition,
-    SplitRule,
-    Summand,
 )
 from sparkml_gpu.devices.tree_kernels import TreeKernels
 from sparkml_gpu.trees import sampling
-from sparkml_gpu.trees.dataset import Dataset
 from sparkml_gpu.trees.model import Tree
-from sparkml_gpu.trees.splitting import Level, SplitFinder
-from sparkml_gpu.trees.worker import Worker
+from sparkml_gpu.trees.splitting import Level, SplitFinder, Statistics
 
 
 @dataclass(frozen=True)
@@ -39,6 +34,7 @@ class Step:
     splits: HostArray  # int64, (splits, SPLIT_COLUMNS)
     masks: HostArray
     gains: HostArray
+    thresholds: HostArray
 
 
 @dataclass(frozen=True)
@@ -48,20 +44,17 @@ class Growth:
     steps: list[Step]
     totals: HostArray  # int64, (nodes, planes, 2)
 
-    def to_tree(self, layout: BinLayout, values: HostArray, covers: HostArray, output: int) -> Tree:
+    def to_tree(self, values: HostArray, covers: HostArray, output: int = 0) -> Tree:
         tree = Tree.of_leaves(values, covers, output)
         masks, n_words = [tree.masks], 0
         for step in self.steps:
-            nodes, features, bins, mask_starts = step.splits[:, [NODE, FEATURE, BIN, MASK_START]].T
+            nodes, features, mask_starts = step.splits[:, [NODE, FEATURE, MASK_START]].T
             tree.features[nodes] = features
             tree.left_children[nodes] = step.splits[:, LEFT_CHILD]
             tree.missing[nodes] = step.splits[:, MISSING]
             tree.gains[nodes] = step.gains
             tree.mask_starts[nodes] = np.where(mask_starts < 0, -1, mask_starts + n_words)
-            # Past the last cut, every value goes left and only the missing ones go right.
-            positions = layout.table_starts[features] + bins
-            has_cut = (mask_starts < 0) & (positions < layout.table_starts[features + 1])
-            tree.thresholds[nodes[has_cut]] = layout.table[positions[has_cut]]
+            tree.thresholds[nodes] = step.thresholds
             masks.append(step.masks)
             n_words += len(step.masks)
         return tree._replace(masks=np.concatenate(masks))
@@ -78,11 +71,20 @@ class Router:
     def start(self, draws: DeviceArray | None = None, drawn: bool = True) -> None:
         self._kernels.start_tree(self.rows, draws, drawn)
 
-    def apply(self, step: Step) -> None:
-        n_nodes = int(step.splits[-1, LEFT_CHILD]) + 2
+    def start_in_roots(self, sizes: HostArray) -> None:
+        """The rows are in order of their root, and `sizes` says how many each root has."""
+        self.start()
+        self._make_room(len(sizes))
+        ranges = np.column_stack([np.cumsum(sizes) - sizes, np.cumsum(sizes)])
+        self.rows.ranges[: len(sizes)] = self._kernels.device.to_device(ranges)
+
+    def _make_room(self, n_nodes: int) -> None:
         if n_nodes > len(old := self.rows.ranges):
             self.rows.ranges = self._kernels.device.empty((2 * n_nodes, 2), np.int64)
             self.rows.ranges[: len(old)] = old
+
+    def apply(self, step: Step) -> None:
+        self._make_room(int(step.splits[-1, LEFT_CHILD]) + 2)
         self._kernels.split_rows(self._bins, self._layout, self.rows, step.splits, step.masks)
 
     def follow(self, growth: Growth, draws: DeviceArray | None = None) -> None:
@@ -93,78 +95,93 @@ class Router:
 
     def add_leaf_values(self, tree: Tree, margins: DeviceArray) -> None:
         leaves = np.flatnonzero(tree.left_children < 0)
-        self._kernels.add_leaf_values(self.rows, leaves, tree.values[leaves, 0], margins)
+        self._kernels.add_leaf_values(
+            self.rows, leaves, tree.values[leaves, 0] * tree.weight, margins
+        )
+
+
+class Limits(NamedTuple):
+    max_depth: int
+    features_a_node: int
+    min_gain: float
+    gain_by_weight: bool = False  # whether `min_gain` is for each unit of weight, as in MLlib
+
+
+# Takes some siblings out of a level at the given depth, to be grown elsewhere, and leaves the rest.
+Divert = Callable[[Level, int], Level]
 
 
 class Grower:
     def __init__(
-        self,
-        worker: Worker,
-        data: Dataset,
-        *,
-        n_planes: int,
-        max_depth: int,
-        min_gain: float,
-        features_a_node: int,
-        budget_bytes: int,
+        self, kernels: TreeKernels, finder: SplitFinder, n_rows: int, limits: Limits
     ) -> None:
-        self._layout = data.layout.host
-        self._max_depth, self._min_gain = max_depth, min_gain
-        self._features_a_node = features_a_node
-        self._finder = SplitFinder(worker, data, n_planes, budget_bytes)
-        self.router = Router(worker.kernels, data.training.bins, data.layout, data.training.n_rows)
+        self._finder, self._limits = finder, limits
+        self._mask_words = finder.layout.mask_words()
+        self.router = Router(kernels, finder.bins, finder.layout, n_rows)
 
-    def grow(
-        self,
-        summands: Sequence[Summand],
-        root_totals: HostArray,
-        rule: SplitRule,
-        draws: DeviceArray | None,
-        feature_key: int,
-    ) -> Growth:
-        """Afterwards `router` has the drawn rows in the tree's leaves."""
+    def start(self, draws: DeviceArray | None) -> None:
         self.router.start(draws)
-        level = Level(
-            np.zeros(1, np.int64), root_totals[None], np.array([feature_key], np.uint64), None
-        )
-        steps, totals, n_nodes = [], [level.totals], 1
-        for _ in range(self._max_depth):
-            best = self._finder.find(level, self.router.rows, summands, rule, self._choose_features)
+        self._finder.tree_started(draws)
+
+    def grow(self, level: Level, sums: Statistics, divert: Divert | None = None) -> Growth:
+        """From roots whose rows `router` has. Afterwards it has them in the leaves."""
+        limits, rows = self._limits, self.router.rows
+        steps, totals, n_nodes = [], [level.totals], len(level.nodes)
+        for depth in range(limits.max_depth):
+            if depth and divert:
+                level = divert(level, depth)
+            if not len(level.nodes):
+                break
+            best = self._finder.find(level, rows, sums, self._choose_features)
             gains = best[:, GAIN].view(np.float64)
-            slots = np.flatnonzero((gains > 0) & (gains >= self._min_gain))
+            weights = (
+                sums.weights(level.totals) * sums.rule.hessian_unit if limits.gain_by_weight else 1
+            )
+            slots = np.flatnonzero((gains > 0) & (gains >= limits.min_gain * weights))
             if not len(slots):
                 break
             best, parents = best[slots], level.totals[slots]
-            first_mask = LEFT_SUMS + root_totals.size
+            first_mask = LEFT_SUMS + parents[0].size
             children = n_nodes + np.arange(2 * len(slots))
             step = self._step(level.nodes[slots], children[::2], best, best[:, first_mask:])
             self.router.apply(step)
+            if depth + 1 < limits.max_depth:
+                self._finder.rows_moved(rows, step.splits)
             steps.append(step)
             n_nodes += len(children)
 
             left = best[:, LEFT_SUMS:first_mask].reshape(parents.shape)
-            sums = np.stack([left, parents - left], axis=1).reshape(-1, *root_totals.shape)
-            totals.append(sums)
+            totals.append(np.stack([left, parents - left], axis=1).reshape(-1, *parents.shape[1:]))
             keys = sampling.derived_keys(level.keys[slots, None], np.arange(2)).ravel()
-            order = np.arange(len(children)) ^ np.repeat(sums[::2, 0, 1] > sums[1::2, 0, 1], 2)
-            level = Level(children[order], sums[order], keys[order], slots)
+            level = _next_level(Level(children, totals[-1], keys, slots), sums)
         return Growth(steps, np.concatenate(totals))
 
     def _choose_features(self, node_keys: HostArray) -> HostArray | None:
-        n_features = len(self._layout.kinds)
-        if self._features_a_node == n_features:
-            return None
-        return sampling.choose_features(node_keys, n_features, self._features_a_node)
+        n_features, size = len(self._mask_words), self._limits.features_a_node
+        return None if size == n_features else sampling.choose_features(node_keys, n_features, size)
 
     def _step(
         self, nodes: HostArray, left_children: HostArray, best: HostArray, masks: HostArray
     ) -> Step:
         splits = np.empty((len(nodes), SPLIT_COLUMNS), np.int64)
         splits[:, FEATURE : MISSING + 1] = best[:, FEATURE : MISSING + 1]
+        splits[:, BIN] &= 0xFFFFFFFF  # an exact split has the next rank above
         splits[:, NODE], splits[:, LEFT_CHILD] = nodes, left_children
-        features, cell_starts = best[:, FEATURE], self._layout.cell_starts
-        n_cells = cell_starts[features + 1] - cell_starts[features]
-        n_words = np.where(self._layout.kinds[features] == CATEGORICAL, (n_cells + 63) // 64, 0)
+        n_words = self._mask_words[best[:, FEATURE]]
         splits[:, MASK_START] = np.where(n_words > 0, np.cumsum(n_words) - n_words, -1)
         used = np.arange(masks.shape[1]) < n_words[:, None]
-        return Step(splits, masks[used], best[:, GAIN].view(np.float64))
+        thresholds, numeric = np.full(len(nodes), np.inf), n_words == 0
+        thresholds[numeric] = self._finder.thresholds(best[numeric, FEATURE], best[numeric, BIN])
+        return Step(splits, masks[used], best[:, GAIN].view(np.float64), thresholds)
+
+
+def _next_level(children: Level, sums: Statistics) -> Level:
+    """Puts the lighter sibling first, and closes siblings that have one class each."""
+    weights = sums.weights(children.totals)
+    order = np.arange(len(weights)) ^ np.repeat(weights[::2] > weights[1::2], 2)
+    nodes, totals, keys, slots = children
+    level = Level(nodes[order], totals[order], keys[order], slots)
+    if not sums.rule.n_classes:
+        return level
+    mixed = sums.class_weights(totals).max(axis=1) < weights
+    return level.siblings(mixed[::2] | mixed[1::2])

@@ -22,6 +22,7 @@ MAX_CLASSES = 1000
 MAX_MAGNITUDE = 1e50  # of a label or a weight: squares of their sums must stay finite
 MAX_WORKER_ROWS = 2**31 - 1
 MAX_FEATURES = 2**26
+MAX_MEMBERS = 65_535  # of a set feature, which takes a bit for each in every row
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Rows:
         fields += [LABEL_FIELD] * columns.text_labels
         self._texts: dict[str, list[pa.DictionaryArray]] = {name: [] for name in fields}
         self._codes: dict[int, HostArray] = {}
+        self._sets: dict[int, list[pa.Array]] = {feature: [] for feature in columns.features.sets}
+        self.members: HostArray | None = None
         self.features = columns.features
         self.labels = self.weights = np.empty(0)
         self.n_rows = self.n_stored = 0
@@ -63,7 +66,7 @@ class Rows:
         columns = self._columns
         numbers = columns.features.read_numbers(batch)
         self._spool.append(numbers)
-        self.widths.add(numbers.n_columns + len(columns.features.strings))
+        self.widths.add(numbers.n_columns + len(columns.features.strings) + len(self._sets))
         self.n_stored += numbers.values.size
         self.has_sparse |= isinstance(numbers, SparseMatrix)
         _refuse_null(batch[LABEL_FIELD], columns.label, "label")
@@ -73,6 +76,12 @@ class Rows:
             self._numbers[WEIGHT_FIELD].append(_read_weights(batch[WEIGHT_FIELD], columns.weight))
         for name, chunks in self._texts.items():
             chunks.append(batch[name].cast(pa.large_string()).dictionary_encode())
+        for feature, lists in self._sets.items():  # copied, so that the batch can be freed
+            lists.append(pa.concat_arrays([batch[text_field(feature)]]))
+
+    def distinct_members(self, feature: int) -> pa.Array:
+        members = [each.flatten().cast(pa.large_string()) for each in self._sets[feature]]
+        return pc.unique(pa.chunked_array(members, pa.large_string())).drop_null()
 
     def distinct(self, name: str) -> pa.Array:
         dictionaries = [chunk.dictionary for chunk in self._texts[name]]
@@ -82,6 +91,14 @@ class Rows:
         self.features = features
         for feature in features.strings:
             self._codes[feature] = self._encode(text_field(feature), features.categories[feature])
+        if self._sets:
+            batches = zip(*self._sets.values(), strict=True)
+            parts = [
+                features.read_members(dict(zip(self._sets, each, strict=True))) for each in batches
+            ]
+            none = np.empty((0, features.member_starts()[-1]), np.int64)
+            self.members = np.concatenate([none, *(part for part in parts if part is not None)])
+            self._sets.clear()
         if class_names is None:
             self.labels = np.concatenate([np.empty(0), *self._numbers.pop(LABEL_FIELD)])
         else:
@@ -136,10 +153,17 @@ def agree(
     features = columns.features
     count = _common_width(group, features, training.widths | validation.widths)
     found = {i: _merged(group, training.distinct(text_field(i))) for i in features.strings}
+    members = {i: _merged(group, training.distinct_members(i)) for i in features.sets}
+    for feature, texts in members.items():
+        if len(texts) > MAX_MEMBERS:
+            raise InputError(
+                f"Column '{features.name(feature)}' has {len(texts):,} different members; the "
+                f"limit is {MAX_MEMBERS:,}. Filter out the rare ones."
+            )
     features = replace(
         features,
         count=count,
-        categories={**features.categories, **found},
+        categories={**features.categories, **found, **members},
         n_codes={**features.n_codes, **{i: max(1, len(texts)) for i, texts in found.items()}},
     )
     class_names = None

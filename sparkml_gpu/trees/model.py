@@ -51,7 +51,8 @@ class Tree(NamedTuple):
 
     def split_levels(self) -> list[HostArray]:
         """The nodes that have children, level by level and from left to right."""
-        levels, nodes = [], np.zeros(1, np.int32)
+        levels = []
+        nodes: HostArray = np.zeros(1, np.int32)
         while len(nodes := nodes[self.left_children[nodes] >= 0]):
             levels.append(nodes)
             nodes = (self.left_children[nodes, None] + np.arange(2)).ravel()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from decimal import Decimal, localcontext
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from sparkml_gpu.collective.group import Group
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.portable import mix_keys
 from sparkml_gpu.errors import InputError
+
+MOST_COPIES = 16  # of a row in a bootstrap sample; more has a chance under 1e-14
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
@@ -77,6 +80,18 @@ def _copies_before(records: HostArray) -> HostArray:
 def bernoulli_limits(rate: float) -> HostArray:
     """For `draw_rows`: one copy, at this rate below 1."""
     return np.array([int(rate * 2**64)], np.uint64)
+
+
+def poisson_limits(rate: float) -> HostArray:
+    """For `draw_rows`: Poisson copies at a rate up to 1. Decimals round alike on all platforms."""
+    with localcontext(prec=40):
+        chance = (-Decimal(rate)).exp()
+        above, limits = 1 - chance, []
+        for copies in range(1, MOST_COPIES + 1):
+            limits.append(int(above * 2**64))
+            chance *= Decimal(rate) / copies
+            above = max(above - chance, Decimal(0))
+    return np.array(limits, np.uint64)
 
 
 def subset_size(strategy: str, n_features: int) -> int:

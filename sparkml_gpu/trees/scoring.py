@@ -50,14 +50,15 @@ class Scorer:
         return map(self.margins, self.blocks(batches))
 
     def by_tree(self, rows: RawRows, what: str) -> HostArray:
-        """float64, (rows, trees): the "leaf" number, "impurity" or "addend" that each tree gives."""
+        """float64, (rows, trees): each tree's "leaf" number, "impurity" or "addend"."""
         trees = self.model.trees
         if what not in self._by_tree:
-            read: Callable[[Tree], HostArray] = {
+            readers: dict[str, Callable[[Tree], HostArray]] = {
                 "leaf": Tree.leaf_numbers,
                 "impurity": attrgetter("impurities"),
                 "addend": lambda tree: self.model.addends(tree)[:, 0],
-            }[what]
+            }
+            read = readers[what]
             self._by_tree[what] = self.forest._replace(
                 values=self.device.to_device(np.concatenate(list(map(read, trees)))[:, None] * 1.0),
                 outputs=self.device.to_device(np.arange(len(trees), dtype=np.int32)),

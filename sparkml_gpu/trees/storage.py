@@ -1,11 +1,13 @@
 """An `Ensemble` as bytes: one Arrow bundle of arrays and a JSON header. See docs/models.md."""
 
 import json
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from sparkml_gpu.arrays.bundles import pack_bundle, unpack_bundle
+from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.trees.features import Features
 from sparkml_gpu.trees.model import NODE_ARRAYS, Ensemble, History, Tree
 
@@ -26,12 +28,9 @@ def dump_ensemble(model: Ensemble) -> bytes:
         "n_classes": model.n_classes,
         "class_names": model.class_names,
         "history": model.history._asdict(),
-        "trees": [[tree.output, len(tree.features), len(tree.masks)] for tree in model.trees],
-        "tree_weights": [tree.weight for tree in model.trees],
     }
     arrays = {"header": pa.array([json.dumps(header)], pa.large_string()), "base": model.base}
-    for name in _TREE_ARRAYS:
-        arrays[name] = np.concatenate([getattr(tree, name).ravel() for tree in model.trees])
+    arrays |= _tree_arrays(model.trees)
     for feature, bins in model.category_bins.items():
         arrays[f"bins{feature}"] = bins
     for feature, texts in features.categories.items():
@@ -43,13 +42,6 @@ def load_ensemble(data: bytes) -> Ensemble:
     arrays = unpack_bundle(data)
     header = json.loads(arrays["header"][0].as_py())
     category_bins = {i: arrays[f"bins{i}"].to_numpy() for i in header["categorical"]}
-    outputs, n_nodes, n_words = np.array(header["trees"]).T
-    columns = {name: arrays[name].to_numpy() for name in _TREE_ARRAYS}
-    columns["values"] = columns["values"].reshape(n_nodes.sum(), -1)
-    pieces = [
-        np.split(columns[name], np.cumsum(n_words if name == "masks" else n_nodes)[:-1])
-        for name in _TREE_ARRAYS
-    ]
     return Ensemble(
         features=Features(
             column=header["column"],
@@ -60,10 +52,7 @@ def load_ensemble(data: bytes) -> Ensemble:
             categories={i: arrays[f"categories{i}"] for i in header["named"]},
         ),
         category_bins=category_bins,
-        trees=[
-            Tree(*fields)
-            for fields in zip(*pieces, outputs.tolist(), header["tree_weights"], strict=True)
-        ],
+        trees=_trees(arrays),
         base=arrays["base"].to_numpy(),
         loss=header["loss"],
         n_classes=header["n_classes"],
@@ -71,3 +60,35 @@ def load_ensemble(data: bytes) -> Ensemble:
         history=History(**header["history"]),
         algorithm=header["algorithm"],
     )
+
+
+def pack_trees(trees: Sequence[Tree]) -> bytes:
+    return pack_bundle(_tree_arrays(trees)) if trees else b""
+
+
+def unpack_trees(data: bytes | HostArray) -> list[Tree]:
+    return _trees(unpack_bundle(data)) if len(data) else []
+
+
+def _tree_arrays(trees: Sequence[Tree]) -> dict[str, HostArray]:
+    shapes = [[tree.output, len(tree.features), len(tree.masks)] for tree in trees]
+    return {
+        "tree_shapes": np.array(shapes, np.int64).ravel(),
+        "tree_weights": np.array([tree.weight for tree in trees], np.float64),
+        **{
+            name: np.concatenate([getattr(tree, name).ravel() for tree in trees])
+            for name in _TREE_ARRAYS
+        },
+    }
+
+
+def _trees(arrays: Mapping[str, pa.Array]) -> list[Tree]:
+    outputs, n_nodes, n_words = arrays["tree_shapes"].to_numpy().reshape(-1, 3).T
+    columns = {name: arrays[name].to_numpy() for name in _TREE_ARRAYS}
+    columns["values"] = columns["values"].reshape(n_nodes.sum(), -1)
+    pieces = [
+        np.split(columns[name], np.cumsum(n_words if name == "masks" else n_nodes)[:-1])
+        for name in _TREE_ARRAYS
+    ]
+    weights = arrays["tree_weights"].to_pylist()
+    return [Tree(*fields) for fields in zip(*pieces, outputs.tolist(), weights, strict=True)]

@@ -52,10 +52,9 @@ def take_survey(group: Group, rows: Rows) -> Survey:
                 f"{n_codes[feature] - 1}. Index that column again, or drop the metadata."
             )
         top += block.n_rows
-    for lane in hashes.T:
-        lane[:] = mix_keys(
-            mix_keys(lane + rows.labels.view(np.uint64)) + rows.weights.view(np.uint64)
-        )
+    members = () if rows.members is None else rows.members.T
+    for column in (rows.labels, rows.weights, *members):
+        hashes = mix_keys(hashes + column.view(np.uint64)[:, None])
 
     n_rows = int(group.allreduce(np.array([rows.n_rows]))[0])
     n_nonzero, n_missing = group.allreduce(counts).T

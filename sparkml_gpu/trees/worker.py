@@ -27,6 +27,13 @@ class Worker:
     report: Callable[[str], None] = lambda text: None
     scratch_folder: str | None = None
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
+    _reported: float = field(default_factory=time.monotonic)
+
+    def progress(self, text: str, last: bool) -> None:
+        """Reports at most once a second, and at the end."""
+        if last or time.monotonic() - self._reported > 1:
+            self.report(text)
+            self._reported = time.monotonic()
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

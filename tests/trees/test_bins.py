@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import arrays
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.trees import cuts
 from sparkml_gpu.trees.boosting import BoostingSettings
-from sparkml_gpu.trees.dataset import prepare
+from sparkml_gpu.trees.dataset import Binning, prepare
 from sparkml_gpu.trees.features import Features
 from sparkml_gpu.trees.intake import Columns
 from sparkml_gpu.trees.scoring import Scorer
@@ -20,7 +20,7 @@ def binned(x, max_bins, device=None):
     device = device or CpuDevice()
     table = Table(x, np.arange(len(x), dtype=float))
     worker = Worker(kernels_for(device))
-    data = prepare([table.batch()], table.columns, worker, max_bins=max_bins, sample_rows=False)
+    (data,) = prepare([table.batch()], table.columns, worker, [Binning(max_bins)])
     layout = data.layout.host
     return device.to_host(data.training.bins.by_row)[:, : x.shape[1]], np.split(
         layout.table, layout.table_starts[1:-1]

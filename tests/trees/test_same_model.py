@@ -14,7 +14,7 @@ from sparkml_gpu.devices.cpu.trees import launchers
 from sparkml_gpu.devices.tree_data import DenseBins, SparseBins
 from sparkml_gpu.trees import cuts
 from sparkml_gpu.trees.boosting import BoostingSettings
-from sparkml_gpu.trees.dataset import prepare
+from sparkml_gpu.trees.dataset import Binning, prepare
 from sparkml_gpu.trees.scoring import Scorer
 from sparkml_gpu.trees.worker import Worker, kernels_for
 from tests.tables import awkward, margins, train, train_shares
@@ -147,9 +147,7 @@ def test_the_seed_and_the_rows_do_matter():
 def test_sparse_rows_stay_sparse_unless_dense_bins_are_smaller():
     def bins_of(table):
         worker = Worker(kernels_for(CpuDevice()))
-        data = prepare(
-            [table.batch("sparse")], table.columns, worker, max_bins=40, sample_rows=False
-        )
+        (data,) = prepare([table.batch("sparse")], table.columns, worker, [Binning(40)])
         return data.training.bins
 
     table = awkward()

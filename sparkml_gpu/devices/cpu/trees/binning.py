@@ -5,7 +5,7 @@ import numpy as np
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.jit import helper, kernel
 from sparkml_gpu.devices.cpu.trees.lookups import category_bin, lower_bound
-from sparkml_gpu.devices.tree_data import NUMERIC, BinLayout
+from sparkml_gpu.devices.tree_data import CATEGORICAL, BinLayout
 
 _TILE_ROWS = 64  # searched in step, so that their loads overlap
 
@@ -13,7 +13,7 @@ _TILE_ROWS = 64  # searched in step, so that their loads overlap
 @helper
 def _bin_of(layout: BinLayout, feature: int, value: float) -> int:
     start, stop = layout.table_starts[feature], layout.table_starts[feature + 1]
-    if layout.kinds[feature] == NUMERIC:
+    if layout.kinds[feature] != CATEGORICAL:
         found = lower_bound(layout.table, start, stop, value) - start if value == value else -1
     else:
         found = category_bin(layout.table, start, stop, value)
@@ -33,7 +33,7 @@ def bin_dense(
         for feature in range(values.shape[1]):
             start = layout.table_starts[feature]
             size = layout.table_starts[feature + 1] - start
-            searching = layout.kinds[feature] == NUMERIC and size > 0
+            searching = layout.kinds[feature] != CATEGORICAL and size > 0
             for i in range(height):
                 tile[i] = values[np.uint64(top + i), feature]
                 found[i] = start

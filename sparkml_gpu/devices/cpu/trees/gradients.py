@@ -6,7 +6,15 @@ from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.intrinsics import bits_of, float_of
 from sparkml_gpu.devices.cpu.jit import helper, kernel
 from sparkml_gpu.devices.cpu.portable import exp, log, mix
-from sparkml_gpu.devices.tree_data import LOGISTIC, SQUARED, TALLY_BITS
+from sparkml_gpu.devices.tree_data import (
+    GBT_ABSOLUTE,
+    GBT_LOGISTIC,
+    GBT_SQUARED,
+    LOGISTIC,
+    MOMENTS,
+    SQUARED,
+    TALLY_BITS,
+)
 
 _TILE_ROWS = 512  # the arithmetic of a tile vectorises; its tallying cannot
 _MIN_CURVATURE = 1e-16
@@ -34,13 +42,18 @@ def tally_losses(
     for top in range(start, stop, _TILE_ROWS):
         height = min(_TILE_ROWS, stop - top)
         label, margin = labels[top:], margins[0][top:]
-        if loss == SQUARED:
+        if loss in (SQUARED, GBT_SQUARED):
             for i in range(height):
                 losses[i] = (margin[i] - label[i]) * (margin[i] - label[i])
-        elif loss == LOGISTIC:
+        elif loss == GBT_ABSOLUTE:
             for i in range(height):
-                against = margin[i] * (1.0 - 2.0 * label[i])
-                losses[i] = (against if against > 0 else 0.0) + log(1.0 + exp(-abs(against)))
+                losses[i] = abs(margin[i] - label[i])
+        elif loss in (LOGISTIC, GBT_LOGISTIC):
+            factor = 1.0 if loss == LOGISTIC else 2.0
+            for i in range(height):
+                against = factor * margin[i] * (1.0 - 2.0 * label[i])
+                excess = against if against > 0 else 0.0
+                losses[i] = factor * (excess + log(1.0 + exp(-abs(against))))
         else:
             largest = log_sums[top:]
             for i in range(height):
@@ -75,13 +88,22 @@ def gradients(
 ) -> None:
     slopes = np.empty(_TILE_ROWS, np.float64)
     curvatures = np.empty(_TILE_ROWS, np.float64)
+    moments, loss = loss & MOMENTS, loss & ~MOMENTS
     gradient_tally, hessian_tally = tallies[0], tallies[1]
     for top in range(start, stop, _TILE_ROWS):
         height = min(_TILE_ROWS, stop - top)
         label, margin = labels[top:], margins[output][top:]
-        if loss == SQUARED:
+        if loss in (SQUARED, GBT_SQUARED):
+            factor = 1.0 if loss == SQUARED else 2.0
             for i in range(height):
-                slopes[i], curvatures[i] = margin[i] - label[i], 1.0
+                slopes[i], curvatures[i] = factor * (margin[i] - label[i]), 1.0
+        elif loss == GBT_ABSOLUTE:
+            for i in range(height):
+                slopes[i], curvatures[i] = 1.0 if label[i] < margin[i] else -1.0, 1.0
+        elif loss == GBT_LOGISTIC:
+            for i in range(height):
+                sign = 2.0 * label[i] - 1.0
+                slopes[i], curvatures[i] = -4.0 * sign / (1.0 + exp(2.0 * sign * margin[i])), 1.0
         elif loss == LOGISTIC:
             for i in range(height):
                 chance = 1.0 / (1.0 + exp(-margin[i]))
@@ -96,6 +118,8 @@ def gradients(
             row = np.uint64(top + i)
             curvature = curvatures[i] if curvatures[i] > _MIN_CURVATURE else _MIN_CURVATURE
             gradient, hessian = slopes[i] * weights[row], curvature * weights[row]
+            if moments:
+                gradient, hessian = 1.0, gradient * slopes[i]
             pairs[row, 0], pairs[row, 1] = bits_of(gradient), bits_of(hessian)
             _tally(gradient_tally, gradient)
             _tally(hessian_tally, hessian)

@@ -21,6 +21,7 @@ def add_dense(
     first_feature: int,
     cell_offsets: HostArray,
     pairs: HostArray,
+    row_planes: HostArray | None,
     rows: HostArray,
     segments: HostArray,
     sums: HostArray,
@@ -33,6 +34,7 @@ def add_dense(
     row_words = np.uint64(words.shape[1])
     tile = np.empty((_TILE_WORDS, _TILE_ROWS), words.dtype)
     tile_pairs = np.empty((_TILE_ROWS, 2), np.int64)
+    tile_shifts = np.empty(_TILE_ROWS, np.int64)
     for segment in range(len(segments)):
         start, stop, base = segments[segment, 0], segments[segment, 1], segments[segment, 2]
         for first_word in range(first_feature // BINS_A_WORD, stop_word, _TILE_WORDS):
@@ -46,6 +48,8 @@ def add_dense(
                     prefetch(pairs, ahead * np.uint64(2))
                     row = rows[np.uint64(top + i)]
                     tile_pairs[i, 0], tile_pairs[i, 1] = pairs[row, 0], pairs[row, 1]
+                    if row_planes is not None:
+                        tile_shifts[i] = row_planes[row] * sums.shape[2]
                     for w in range(width):
                         tile[w, i] = words[row, np.uint64(first_word + w)]
                 for w in range(width):
@@ -55,15 +59,18 @@ def add_dense(
                         c, d = base + cell_offsets[at + 2], base + cell_offsets[at + 3]
                         for i in range(height):
                             word, one, other = tile[w, i], tile_pairs[i, 0], tile_pairs[i, 1]
-                            add_pair(sums, a + np.int64(word & mask), one, other)
-                            add_pair(sums, b + np.int64((word >> bits) & mask), one, other)
-                            add_pair(sums, c + np.int64((word >> bits >> bits) & mask), one, other)
-                            add_pair(sums, d + np.int64(word >> bits >> bits >> bits), one, other)
+                            to = 0 if row_planes is None else tile_shifts[i]
+                            add_pair(sums, to + a + np.int64(word & mask), one, other)
+                            add_pair(sums, to + b + np.int64((word >> bits) & mask), one, other)
+                            word = word >> bits >> bits
+                            add_pair(sums, to + c + np.int64(word & mask), one, other)
+                            add_pair(sums, to + d + np.int64(word >> bits), one, other)
                         continue
                     for lane in range(max(0, -at), min(BINS_A_WORD, len(cell_offsets) - at)):
                         a, shift = base + cell_offsets[at + lane], np.uint64(lane) * bits
                         for i in range(height):
-                            cell = a + np.int64((tile[w, i] >> shift) & mask)
+                            to = 0 if row_planes is None else tile_shifts[i]
+                            cell = to + a + np.int64((tile[w, i] >> shift) & mask)
                             add_pair(sums, cell, tile_pairs[i, 0], tile_pairs[i, 1])
 
 
@@ -74,6 +81,7 @@ def add_sparse(
     first_cell: int,
     stop_cell: int,
     pairs: HostArray,
+    row_planes: HostArray | None,
     rows: HostArray,
     segments: HostArray,
     sums: HostArray,
@@ -85,6 +93,7 @@ def add_sparse(
             prefetch(cells, offsets[rows[min(position + 4, stop - 1)]])
             row = rows[position]
             gradient, hessian = pairs[row, 0], pairs[row, 1]
+            to = base if row_planes is None else base + row_planes[row] * sums.shape[2]
             first, end = offsets[row], offsets[row + 1]
             if first_cell:
                 first = lower_bound(cells, first, end, first_cell)
@@ -92,7 +101,7 @@ def add_sparse(
                 cell = cells[np.uint64(entry)]
                 if cell >= stop_cell:
                     break
-                add_pair(sums, base + cell, gradient, hessian)
+                add_pair(sums, to + cell, gradient, hessian)
 
 
 @kernel

@@ -1,15 +1,27 @@
 """Shares each tree kernel's work among the CPU device's threads."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.device import CpuDevice
-from sparkml_gpu.devices.cpu.trees import binning, gradients, histograms, partition, scoring, search
+from sparkml_gpu.devices.cpu.trees import (
+    binning,
+    class_search,
+    exact,
+    gradients,
+    histograms,
+    partition,
+    scoring,
+    search,
+    sets,
+)
 from sparkml_gpu.devices.tree_data import (
     LEFT_SUMS,
+    NEWTON,
     TALLY_SLOTS,
     Bins,
     DenseBins,
@@ -17,9 +29,11 @@ from sparkml_gpu.devices.tree_data import (
     Layout,
     Partition,
     RawRows,
+    SortedRows,
     SplitRule,
     Summand,
     Targets,
+    better_records,
 )
 from sparkml_gpu.devices.tree_kernels import TreeKernels
 
@@ -37,6 +51,10 @@ def frozen(array: HostArray) -> HostArray:
 
 def _members(members: HostArray | None) -> HostArray:
     return np.empty((0, 0), np.int64) if members is None else members
+
+
+def _row_planes(summand: Summand) -> HostArray:
+    return np.empty(0, np.uint16) if summand.row_planes is None else summand.row_planes
 
 
 class CpuTreeKernels(TreeKernels):
@@ -152,7 +170,7 @@ class CpuTreeKernels(TreeKernels):
                 spares[spare] = entered
             for summand in summands:
                 segments[:, 2] = (slots * n_planes + summand.plane) * len(cells)
-                rest = summand.pairs, rows.rows, segments, sums
+                rest = summand.pairs, summand.row_planes, rows.rows, segments, sums
                 if isinstance(bins, DenseBins):
                     words = bins.by_row.view(f"u{histograms.BINS_A_WORD * bins.by_row.itemsize}")
                     histograms.add_dense(words, features.start, cell_offsets, *rest)
@@ -188,12 +206,11 @@ class CpuTreeKernels(TreeKernels):
         best = np.zeros((len(sums), LEFT_SUMS + 2 * sums.shape[1] + mask_words), np.int64)
         chosen = np.empty((len(sums), 0), np.uint8) if allowed is None else allowed
         features = layout.features.start, layout.features.stop
+        kernel = search.search if rule.criterion == NEWTON else class_search.search_classes
 
         def work(_: int, start: int, stop: int) -> None:
             span = slice(start, stop)
-            search.search(
-                sums[span], layout.host, *features, totals[span], chosen[span], rule, best[span]
-            )
+            kernel(sums[span], layout.host, *features, totals[span], chosen[span], rule, best[span])
 
         self._spread(len(sums), work, 1 + _GRAIN // max(1, sums.shape[2]))
         return best
@@ -207,10 +224,84 @@ class CpuTreeKernels(TreeKernels):
             flat, offsets = bins.cells, bins.offsets
 
         def work(_: int, start: int, stop: int) -> None:
-            some = splits[start:stop]
-            partition.split_rows(flat, offsets, layout.host, some, masks, rows.rows, rows.ranges)
+            some, members = splits[start:stop], _members(bins.members)
+            partition.split_rows(
+                flat, offsets, members, layout.host, some, masks, rows.rows, rows.ranges
+            )
 
         self._spread(len(splits), work, 1 if rows.n_rows > _GRAIN else len(splits))
+
+    def load_dense_bins(self, by_row: HostArray) -> DenseBins:
+        bins = self.new_dense_bins(len(by_row), by_row.shape[1], by_row.dtype)
+        bins.by_row[:, : by_row.shape[1]] = by_row
+        for top in range(0, len(by_row), 4096):  # NumPy transposes faster within the cache
+            np.asarray(bins.by_feature)[:, top : top + 4096] = by_row[top : top + 4096].T
+        return bins
+
+    def sum_members(
+        self,
+        members: HostArray,
+        words: range,
+        masks: HostArray,
+        summands: Sequence[Summand],
+        n_planes: int,
+        rows: Partition,
+        nodes: HostArray,
+    ) -> HostArray:
+        sums = np.zeros((len(nodes), n_planes, 64 * len(words), 2), np.int64)
+
+        def work(_: int, start: int, stop: int) -> None:
+            where = rows.rows, rows.ranges[nodes[start:stop]], sums[start:stop]
+            for summand in summands:
+                what = summand.pairs, summand.plane, _row_planes(summand)
+                sets.sum_members(members, words.start, masks[start:stop], *what, *where)
+
+        self._spread(len(nodes), work)
+        return sums
+
+    def start_sorted(self, lists: SortedRows, draws: HostArray | None) -> None:
+        exact.start_sorted(lists.presorted, _NO_DRAWS if draws is None else draws, lists.entries)
+
+    def search_sorted(
+        self,
+        lists: SortedRows,
+        summands: Sequence[Summand],
+        rows: Partition,
+        nodes: HostArray,
+        totals: HostArray,
+        allowed: HostArray | None,
+        rule: SplitRule,
+    ) -> HostArray:
+        channels = totals.reshape(len(nodes), -1)
+        best = np.zeros((self.device.threads, len(nodes), LEFT_SUMS + channels.shape[1]), np.int64)
+        chosen = np.empty((len(nodes), 0), np.uint8) if allowed is None else allowed
+        counts = summands[1].pairs if len(summands) > 1 else np.empty((0, 2), np.int64)
+
+        def work(part: int, start: int, stop: int) -> None:
+            span = slice(start, stop)
+            exact.search_sorted(
+                *(lists.entries[span], lists.features[span], lists.missing_ranks[span]),
+                *(
+                    summands[0].pairs,
+                    _row_planes(summands[0]),
+                    counts,
+                    rows.ranges[nodes],
+                    channels,
+                ),
+                *(np.ascontiguousarray(chosen[:, span]), rule, best[part]),
+            )
+
+        self._spread(len(lists.entries), work)
+        return reduce(better_records, list(best))
+
+    def split_sorted(self, lists: SortedRows, rows: Partition, splits: HostArray) -> None:
+        goes_left = np.empty(rows.n_rows, np.uint8)
+        exact.mark_sides(splits, rows.rows, rows.ranges, goes_left)
+
+        def work(_: int, start: int, stop: int) -> None:
+            exact.split_sorted(lists.entries[start:stop], splits, rows.ranges, goes_left)
+
+        self._spread(len(lists.entries), work)
 
     def add_leaf_values(
         self, rows: Partition, leaves: HostArray, values: HostArray, margins: HostArray

@@ -8,7 +8,7 @@ import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.jit import helper, kernel
-from sparkml_gpu.devices.cpu.trees.lookups import has_bit, lower_bound
+from sparkml_gpu.devices.cpu.trees.lookups import has_bit, lower_bound, meets_mask
 from sparkml_gpu.devices.tree_data import (
     BIN,
     FEATURE,
@@ -43,6 +43,7 @@ def _sparse_bin(
 def split_rows(
     bins: HostArray,
     offsets: HostArray | None,
+    members: HostArray,
     layout: BinLayout,
     splits: HostArray,
     masks: HostArray,
@@ -54,6 +55,7 @@ def split_rows(
     for split in splits:
         feature, last_left, mask_start = split[FEATURE], split[BIN], split[MASK_START]
         first, stop = layout.cell_starts[feature], layout.cell_starts[feature + 1]
+        first_word, stop_word = layout.member_starts[feature], layout.member_starts[feature + 1]
         zero_bin = layout.zero_bins[feature]
         also_left = stop - first - 1 if split[MISSING] & MISSING_LEFT else -1
         start, end = ranges[split[NODE], 0], ranges[split[NODE], 1]
@@ -67,6 +69,8 @@ def split_rows(
                 bin_ = _sparse_bin(offsets, bins, row, first, stop, zero_bin)
             if mask_start < 0:
                 left = int((bin_ <= last_left) | (bin_ == also_left))
+            elif first_word < stop_word:
+                left = 1 - meets_mask(members, row, first_word, stop_word, masks, mask_start)
             else:
                 left = has_bit(masks, mask_start, bin_)
             rows[np.uint64(low)] = row

@@ -1,10 +1,12 @@
-"""Finds each node's best split. `histograms` begin at the cell `first_cell`."""
+"""Finds each node's best split by gradients. `histograms` begin at the first feature's cells."""
 
 import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.intrinsics import bits_of
 from sparkml_gpu.devices.cpu.jit import helper, kernel
+from sparkml_gpu.devices.cpu.trees.categories import order_categories, write_mask
+from sparkml_gpu.devices.cpu.trees.criteria import NOISE, can_stand, newton_score
 from sparkml_gpu.devices.tree_data import (
     BIN,
     CATEGORICAL,
@@ -12,55 +14,15 @@ from sparkml_gpu.devices.tree_data import (
     GAIN,
     LEFT_SUMS,
     MISSING,
-    MISSING_LEFT,
     MISSING_SEEN,
     BinLayout,
     SplitRule,
 )
 
-_NOISE = 2.0**-48  # of the parent's score: a smaller gain is rounding, as in a pure node
-
 
 @helper
 def _score(gradient_fixed: int, hessian_fixed: int, rule: SplitRule) -> float:
-    shrunk = abs(gradient_fixed * rule.gradient_unit) - rule.reg_alpha
-    shrunk = shrunk if shrunk > 0 else 0.0
-    return shrunk * shrunk / (hessian_fixed * rule.hessian_unit + rule.reg_lambda)
-
-
-@helper
-def _can_stand(hessian_fixed: int, count: int, rule: SplitRule) -> bool:
-    heavy_enough = hessian_fixed > 0 and hessian_fixed * rule.hessian_unit >= rule.min_hessian
-    return heavy_enough and count >= rule.min_count
-
-
-@helper
-def _order_categories(
-    sums: HostArray, first: int, n_bins: int, rule: SplitRule, keys: HostArray, orders: HostArray
-) -> int:
-    """Sorts the bins heavy enough into `orders[0]` by their leaf value, ties by bin."""
-    size = 0
-    for bin_ in range(n_bins):
-        hessian = sums[first + bin_, 1] * rule.hessian_unit
-        if hessian > 0 and hessian >= rule.min_category_hessian:
-            gradient = sums[first + bin_, 0] * rule.gradient_unit
-            keys[bin_] = -gradient / (hessian + rule.category_smoothing)
-            orders[0, size] = bin_
-            size += 1
-    run, source = 1, 0
-    while run < size or source == 1:  # a merge sort that ends in orders[0]
-        for low in range(0, size, 2 * run):
-            middle, high = min(low + run, size), min(low + 2 * run, size)
-            i, j = low, middle
-            for k in range(low, high):
-                if j == high or (i < middle and keys[orders[source, i]] <= keys[orders[source, j]]):
-                    orders[1 - source, k] = orders[source, i]
-                    i += 1
-                else:
-                    orders[1 - source, k] = orders[source, j]
-                    j += 1
-        run, source = 2 * run, 1 - source
-    return size
+    return newton_score(gradient_fixed * rule.gradient_unit, hessian_fixed, rule)
 
 
 @kernel
@@ -86,7 +48,7 @@ def search(
         total_g, total_h = totals[node, 0, 0], totals[node, 0, 1]
         total_n = counted * totals[node, n_planes - 1, 0]
         parent = _score(total_g, total_h, rule)
-        best_gain = parent * _NOISE
+        best_gain = parent * NOISE
         for feature in range(first_feature, stop_feature):
             if allowed.shape[1] and not allowed[node, feature]:
                 continue
@@ -97,7 +59,7 @@ def search(
             missing_g, missing_h = sums[first + n_bins, 0], sums[first + n_bins, 1]
             missing_n = counted * counts[first + n_bins, 0]
             if categorical:
-                size = _order_categories(sums, first, n_bins, rule, keys, orders)
+                size = order_categories(histograms[node], first, n_bins, rule, keys, orders)
                 missing_g, missing_h, missing_n = total_g, total_h, total_n
                 for step in range(size):
                     missing_g -= sums[first + orders[0, step], 0]
@@ -121,11 +83,11 @@ def search(
                     gain = _score(g, h, rule) + _score(total_g - g, total_h - h, rule) - parent
                     if (
                         gain > best_gain
-                        and _can_stand(h, n, rule)
-                        and _can_stand(total_h - h, total_n - n, rule)
+                        and can_stand(h, n, rule)
+                        and can_stand(total_h - h, total_n - n, rule)
                     ):
                         best_gain, best_step = gain, step
-                        heavier_left = int(h > total_h - h)
+                        heavier_left = int(h > total_h - h and not rule.unseen_right)
                         record[MISSING] = MISSING_SEEN | to_left if seen else heavier_left
                         record[LEFT_SUMS], record[LEFT_SUMS + 1] = g, h
                         if counted:
@@ -136,11 +98,4 @@ def search(
             for word in range(first_mask, len(record)):
                 record[word] = 0
             if categorical:
-                # Bins outside the order go the missing way; those in it that go the other flip.
-                missing_left = record[MISSING] & MISSING_LEFT
-                for bin_ in range(missing_left * (n_bins + 1)):
-                    record[first_mask + (bin_ >> 6)] |= 1 << (bin_ & 63)
-                for step in range(size):
-                    if (step <= best_step) != (missing_left == 1):
-                        bin_ = orders[0, step]
-                        record[first_mask + (bin_ >> 6)] ^= 1 << (bin_ & 63)
+                write_mask(record, first_mask, n_bins, orders[0], size)

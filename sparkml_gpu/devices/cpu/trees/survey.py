@@ -84,11 +84,17 @@ def _light_stride(weights: HostArray, size: int, limit: int) -> float:
 
 @kernel
 def choose_cuts(
-    starts: HostArray, values: HostArray, weights: HostArray, limits: HostArray, cuts: HostArray
+    starts: HostArray,
+    values: HostArray,
+    weights: HostArray,
+    limits: HostArray,
+    as_mllib: bool,
+    cuts: HostArray,
 ) -> HostArray:
     """Cuts each feature's ascending values into at most its limit of bins of like weight.
 
-    A heavy value gets a bin to itself. Writes the cuts end to end and returns how many each
+    A heavy value gets a bin to itself, unless the rule is MLlib's.
+    Writes the cuts end to end and returns how many each
     feature has. Overwrites `values` and `weights`.
     """
     n_cuts = np.empty(len(limits), np.int64)
@@ -104,15 +110,20 @@ def choose_cuts(
                 value[size], weight[size] = value[i], weight[i]
                 size += 1
         limit, first = limits[feature], end
-        stride = 0.0 if size <= limit else _light_stride(weight, size, limit)
+        stride, cap = 0.0, 0.0  # a value at the cap is heavy
+        if size > limit and as_mllib:
+            stride, cap = weight[:size].sum() / limit, np.inf
+        elif size > limit:
+            stride = _light_stride(weight, size, limit)
+            cap = 2 * stride
         below, target = 0.0, stride
         for i in range(size - 1):
-            below += min(weight[i], 2 * stride)
-            heavy = max(weight[i], weight[i + 1]) >= 2 * stride
+            below += min(weight[i], cap)
+            heavy = max(weight[i], weight[i + 1]) >= cap
             nearest = abs(below - target) < abs(below + weight[i + 1] - target)
             if (heavy or nearest) and end - first < limit - 1:
                 cuts[end] = _between(value[i], value[i + 1])
                 end += 1
-                target = max(target + stride, below + stride / 2)
+                target = target + stride if as_mllib else max(target + stride, below + stride / 2)
         n_cuts[feature] = end - first
     return n_cuts

@@ -33,11 +33,15 @@ __global__ void tally_losses(i32 loss, const double* labels, const double* weigh
   for (i64 row = first_item(); row < n_rows; row += item_stride()) {
     const double label = labels[row], margin = margins[row];
     double value;
-    if (loss == SQUARED) {
+    if (loss == SQUARED || loss == GBT_SQUARED) {
       value = (margin - label) * (margin - label);
-    } else if (loss == LOGISTIC) {
-      const double against = margin * (1.0 - 2.0 * label);
-      value = (against > 0 ? against : 0.0) + portable_log(1.0 + portable_exp(-fabs(against)));
+    } else if (loss == GBT_ABSOLUTE) {
+      value = fabs(margin - label);
+    } else if (loss == LOGISTIC || loss == GBT_LOGISTIC) {
+      const double factor = loss == LOGISTIC ? 1.0 : 2.0;
+      const double against = factor * margin * (1.0 - 2.0 * label);
+      const double excess = against > 0 ? against : 0.0;
+      value = factor * (excess + portable_log(1.0 + portable_exp(-fabs(against))));
     } else {
       double largest = margin, sum = 0.0;
       for (int output = 1; output < n_outputs; ++output) {
@@ -60,10 +64,19 @@ __global__ void gradients(i32 loss, const double* labels, const double* weights,
                           longlong2* pairs, i64* tallies) {
   __shared__ i64 block_tallies[2 * TALLY_SLOTS];
   clear_tally(block_tallies, 2 * TALLY_SLOTS);
+  const bool moments = loss & MOMENTS;
+  loss &= ~MOMENTS;
   for (i64 row = first_item(); row < n_rows; row += item_stride()) {
     const double label = labels[row], margin = margins[output * n_rows + row];
     double slope = margin - label, curvature = 1.0;
-    if (loss == LOGISTIC) {
+    if (loss == GBT_SQUARED) {
+      slope = 2.0 * slope;
+    } else if (loss == GBT_ABSOLUTE) {
+      slope = label < margin ? 1.0 : -1.0;
+    } else if (loss == GBT_LOGISTIC) {
+      const double sign = 2.0 * label - 1.0;
+      slope = -4.0 * sign / (1.0 + portable_exp(2.0 * sign * margin));
+    } else if (loss == LOGISTIC) {
       const double chance = 1.0 / (1.0 + portable_exp(-margin));
       slope = chance - label;
       curvature = chance * (1.0 - chance);
@@ -72,8 +85,12 @@ __global__ void gradients(i32 loss, const double* labels, const double* weights,
       slope = chance - (label == output ? 1.0 : 0.0);
       curvature = 2.0 * chance * (1.0 - chance);
     }
-    const double gradient = slope * weights[row];
-    const double hessian = (curvature > MIN_CURVATURE ? curvature : MIN_CURVATURE) * weights[row];
+    double gradient = slope * weights[row];
+    double hessian = (curvature > MIN_CURVATURE ? curvature : MIN_CURVATURE) * weights[row];
+    if (moments) {
+      hessian = gradient * slope;
+      gradient = 1.0;
+    }
     pairs[row] = make_longlong2(bits_of(gradient), bits_of(hessian));
     add_to_tally(block_tallies, gradient);
     add_to_tally(block_tallies + TALLY_SLOTS, hessian);

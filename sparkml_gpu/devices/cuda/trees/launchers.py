@@ -12,6 +12,7 @@ from sparkml_gpu.devices.cuda.kernels import Kernel, c_type
 from sparkml_gpu.devices.tree_data import (
     CATEGORICAL,
     LEFT_SUMS,
+    NEWTON,
     TALLY_SLOTS,
     Bins,
     DenseBins,
@@ -19,6 +20,7 @@ from sparkml_gpu.devices.tree_data import (
     Layout,
     Partition,
     RawRows,
+    SortedRows,
     SplitRule,
     Summand,
     Targets,
@@ -49,7 +51,7 @@ class CudaTreeKernels(TreeKernels):
         self._upload = device.to_device
         self._most_blocks = _BLOCKS_A_MULTIPROCESSOR * device.multiprocessors
         self._shared_cells = min(_SHARED_BYTES, device.max_shared_bytes) // 16
-        self._groups: dict[tuple[int, range], tuple[Layout, DeviceArray]] = {}
+        self._groups: dict[tuple[int, range, int], tuple[Layout, DeviceArray]] = {}
 
     def _over(self, n_items: int, kernel: Kernel, *args: DeviceArray) -> None:
         """Launches a kernel that strides over its items."""
@@ -65,7 +67,7 @@ class CudaTreeKernels(TreeKernels):
 
     def bin_dense(self, raw: RawRows, layout: Layout, bins: DenseBins, first_row: int) -> None:
         target = bins.by_row[first_row : first_row + raw.n_rows]
-        kinds, cell_starts, _, table_starts, table = layout.resident
+        kinds, cell_starts, _, table_starts, table, _ = layout.resident
         self._over(
             target.size,
             _kernel("binning", "bin_dense", raw.values, target),
@@ -74,7 +76,7 @@ class CudaTreeKernels(TreeKernels):
         )
 
     def bin_sparse(self, raw: RawRows, layout: Layout, cells: DeviceArray) -> None:
-        kinds, cell_starts, _, table_starts, table = layout.resident
+        kinds, cell_starts, _, table_starts, table, _ = layout.resident
         self._over(
             cells.size,
             _kernel("binning", "bin_sparse"),
@@ -145,13 +147,14 @@ class CudaTreeKernels(TreeKernels):
                     _kernel("histograms", "add_sparse"),
                     self._node_grid(len(nodes), rows.n_rows, _BLOCK),
                     _BLOCK,
-                    *(bins.offsets, bins.cells, summand.pairs, *where, *target),
+                    *(bins.offsets, bins.cells, summand.pairs, summand.row_planes, *where, *target),
                 )
                 continue
-            edges = self._feature_groups(layout)
+            n_used = 1 if summand.row_planes is None else n_planes - len(summands) + 1
+            edges = self._feature_groups(layout, self._shared_cells // n_used)
             _, blocks = self._node_grid(len(nodes), rows.n_rows, _TILE_ROWS)
             blocks = min(blocks, 2 * self.device.multiprocessors)  # more would only flush more
-            shared_cells = min(self._shared_cells, len(cells))
+            shared_cells = min(self._shared_cells, n_used * len(cells))
             for first in range(0, len(edges) - 1, _MAX_GRID_Z):
                 some = edges[first : first + _MAX_GRID_Z + 1]
                 self.device.launch(
@@ -159,21 +162,20 @@ class CudaTreeKernels(TreeKernels):
                     (len(nodes), blocks, len(some) - 1),
                     _HISTOGRAM_BLOCK,
                     *(bins.by_row, int64(bins.by_row.shape[1]), layout.resident.cell_starts, some),
-                    *(int64(shared_cells), summand.pairs, *where, int64(_TILE_ROWS), *target),
+                    *(int64(shared_cells), int64(n_used), summand.pairs, summand.row_planes),
+                    *(*where, int64(_TILE_ROWS), *target),
                     shared_bytes=16 * shared_cells,
                 )
         return sums
 
-    def _feature_groups(self, layout: Layout) -> DeviceArray:
-        """Edges of runs of features that fit in shared memory. One too wide for it is alone."""
-        key = id(layout.host), layout.features
+    def _feature_groups(self, layout: Layout, room: int) -> DeviceArray:
+        """Edges of runs of features with at most `room` cells. A wider feature is alone."""
+        key = id(layout.host), layout.features, room
         if key not in self._groups:
             starts, stop = layout.host.cell_starts, layout.features.stop
             edges = [layout.features.start]
             while edges[-1] < stop:
-                fitting = (
-                    np.searchsorted(starts, starts[edges[-1]] + self._shared_cells, "right") - 1
-                )
+                fitting = np.searchsorted(starts, starts[edges[-1]] + room, "right") - 1
                 edges.append(min(stop, max(int(fitting), edges[-1] + 1)))
             self._groups[key] = layout, self._upload(np.array(edges))  # holding it keeps its id
         return self._groups[key][1]
@@ -225,21 +227,45 @@ class CudaTreeKernels(TreeKernels):
                 *(sums, *shape, self._upload(categorical - first), int64(len(categorical))),
                 *(device_rule, device.empty((n_nodes, n_cells), float64), orders),
             )
+        chosen = None if allowed is None else self._upload(allowed[:, first : first + n_features])
+        record_size = LEFT_SUMS + 2 * n_planes + mask_words
+        if rule.criterion != NEWTON:
+            return self._search_channels(
+                "search_classes",
+                (n_nodes, n_features, record_size),
+                2 * n_planes,
+                *(sums, *shape, kinds, layout.resident.table_starts[first:]),
+                *(int64(first), int64(n_features), self._upload(totals), chosen),
+                *(orders, device_rule, int64(record_size)),
+            )
         candidates = device.empty((n_nodes, n_features, _CANDIDATE_WORDS), int64)
         self._over(
             n_nodes * n_features * _WARP,
             _kernel("search", "search_features"),
             *(sums, int64(n_nodes), *shape, kinds, int64(n_features), self._upload(totals)),
-            None if allowed is None else self._upload(allowed[:, first : first + n_features]),
-            *(orders, device_rule, candidates),
+            *(chosen, orders, device_rule, candidates),
         )
-        best = device.zeros((n_nodes, LEFT_SUMS + 2 * n_planes + mask_words), int64)
+        best = device.zeros((n_nodes, record_size), int64)
         device.launch(
             _kernel("search", "pick_splits"),
             n_nodes,
-            _BLOCK,
+            _WARP,
             *(candidates, *shape, kinds, int64(first), int64(n_features)),
             *(orders, int64(best.shape[1]), best),
+        )
+        return best
+
+    def _search_channels(
+        self, name: str, shape: tuple[int, int, int], n_channels: int, *args: DeviceArray
+    ) -> DeviceArray:
+        """The best of a record for each node and feature, which is the `shape` of all records."""
+        n_nodes, n_features, record_size = shape
+        records, best = self.device.zeros(shape, int64), self.device.empty(shape[::2], int64)
+        kernel, grid = _kernel("channel_search", name), n_nodes * n_features
+        self.device.launch(kernel, grid, _WARP, *args, records, shared_bytes=16 * n_channels)
+        kernel = _kernel("channel_search", "pick_records")
+        self.device.launch(
+            kernel, n_nodes, _WARP, records, int64(n_features), int64(record_size), best
         )
         return best
 
@@ -256,9 +282,82 @@ class CudaTreeKernels(TreeKernels):
             _kernel("partition", "split_rows", flat),
             self._node_grid(n_splits, rows.n_rows, _BLOCK),
             _BLOCK,
-            *(flat, offsets, int64(len(layout.host.kinds))),
-            *(layout.resident.cell_starts, layout.resident.zero_bins),
+            *(flat, offsets, bins.members, int64(len(layout.host.kinds))),
+            *(
+                layout.resident.cell_starts,
+                layout.resident.zero_bins,
+                layout.resident.member_starts,
+            ),
             *(table, self._upload(masks) if len(masks) else None, rows.rows, rows.ranges),
+        )
+
+    def load_dense_bins(self, by_row: HostArray) -> DenseBins:
+        return DenseBins(self._upload(by_row), None)
+
+    def sum_members(
+        self,
+        members: DeviceArray,
+        words: range,
+        masks: HostArray,
+        summands: Sequence[Summand],
+        n_planes: int,
+        rows: Partition,
+        nodes: HostArray,
+    ) -> DeviceArray:
+        sums = self.device.zeros((len(nodes), n_planes, 64 * len(words), 2), int64)
+        own = members.reshape(-1)[words.start :], int64(members.shape[1])
+        device_masks, where = self._upload(masks), (rows.rows, rows.ranges, self._upload(nodes))
+        for summand in summands:
+            self.device.launch(
+                _kernel("histograms", "sum_members"),
+                self._node_grid(len(nodes), rows.n_rows, _BLOCK),
+                _BLOCK,
+                *(*own, device_masks, int64(len(words)), summand.pairs, summand.row_planes),
+                *(*where, int32(summand.plane), int32(n_planes), sums),
+            )
+        return sums
+
+    def start_sorted(self, lists: SortedRows, draws: DeviceArray | None) -> None:
+        n_lists, n_rows = lists.presorted.shape
+        arguments = lists.presorted, int64(n_rows), draws, lists.entries
+        self.device.launch(_kernel("sorted_lists", "start_sorted"), n_lists, _WARP, *arguments)
+
+    def search_sorted(
+        self,
+        lists: SortedRows,
+        summands: Sequence[Summand],
+        rows: Partition,
+        nodes: HostArray,
+        totals: HostArray,
+        allowed: HostArray | None,
+        rule: SplitRule,
+    ) -> DeviceArray:
+        n_channels = totals[0].size
+        return self._search_channels(
+            "search_sorted",
+            (len(nodes), len(lists.entries), LEFT_SUMS + n_channels),
+            n_channels,
+            *(lists.entries, *map(int64, lists.entries.shape), lists.features, lists.missing_ranks),
+            *(summands[0].pairs, summands[0].row_planes),
+            summands[1].pairs if len(summands) > 1 else None,
+            *(rows.ranges, self._upload(nodes), self._upload(totals), int32(n_channels)),
+            None if allowed is None else self._upload(allowed),
+            self._upload(np.array(rule)),
+        )
+
+    def split_sorted(self, lists: SortedRows, rows: Partition, splits: HostArray) -> None:
+        table, goes_left = self._upload(splits), self.device.empty(rows.n_rows, np.uint8)
+        self.device.launch(
+            _kernel("sorted_lists", "mark_sides"),
+            self._node_grid(2 * len(splits), rows.n_rows, _BLOCK),
+            _BLOCK,
+            *(table, rows.rows, rows.ranges, goes_left),
+        )
+        self.device.launch(
+            _kernel("sorted_lists", "split_sorted"),
+            len(splits) * len(lists.entries),
+            _WARP,
+            *(lists.entries, *map(int64, lists.entries.shape), table, rows.ranges, goes_left),
         )
 
     def add_leaf_values(

@@ -2,7 +2,7 @@
 // both ends of the children's range with one atomic each, and no scan crosses blocks.
 // kernel: start_tree
 // kernel: open_children
-// kernel: split_rows<{u8,u16,i32}>
+// kernel: split_rows<{u8,u16,u32,i32}>
 // kernel: add_leaf_values
 #include "shared.cuh"
 
@@ -60,9 +60,9 @@ __global__ void open_children(const i64* splits, i64 n_splits, i64 n_rows, i64* 
 // The grid is (splits, blocks a split). `bins` are dense by row if there are no `offsets`, and
 // else sparse cells.
 template <typename Bin>
-__global__ void split_rows(const Bin* bins, const i64* offsets, i64 n_features,
-                           const i64* cell_starts, const i64* zero_bins, const i64* splits,
-                           const i64* masks, u32* rows, i64* ranges) {
+__global__ void split_rows(const Bin* bins, const i64* offsets, const i64* members, i64 n_features,
+                           const i64* cell_starts, const i64* zero_bins, const i64* member_starts,
+                           const i64* splits, const i64* masks, u32* rows, i64* ranges) {
   const i64* split = splits + i64(blockIdx.x) * SPLIT_COLUMNS;
   const i64 feature = split[FEATURE], mask_start = split[MASK_START];
   const i64 first = cell_starts[feature], n_cells = cell_starts[feature + 1] - first;
@@ -78,9 +78,13 @@ __global__ void split_rows(const Bin* bins, const i64* offsets, i64 n_features,
       const i64 entry = lower_bound(bins, offsets[row], offsets[row + 1], first);
       if (entry < offsets[row + 1] && bins[entry] < first + n_cells) bin = bins[entry] - first;
     }
-    const bool left = mask_start >= 0       ? has_bit(masks, mask_start, bin)
-                      : bin == n_cells - 1 ? split[MISSING] & MISSING_LEFT
-                                            : bin <= split[BIN];
+    bool left = bin == n_cells - 1 ? split[MISSING] & MISSING_LEFT : bin <= split[BIN];
+    if (const i64 n_words = member_starts[feature + 1] - member_starts[feature]) {
+      const i64* own = members + row * member_starts[n_features] + member_starts[feature];
+      left = !meets_mask(own, masks + mask_start, n_words);
+    } else if (mask_start >= 0) {
+      left = has_bit(masks, mask_start, bin);
+    }
     const i64 position = reserve(has_row && left, has_row && !left, children + 1, children + 2);
     if (has_row) rows[position] = u32(row);
   }

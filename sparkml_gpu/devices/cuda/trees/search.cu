@@ -3,14 +3,7 @@
 // kernel: order_categories
 // kernel: search_features
 // kernel: pick_splits
-#include "shared.cuh"
-
-constexpr double NOISE = 0x1p-48;
-
-struct SplitRule {
-  double gradient_unit, hessian_unit, reg_lambda, reg_alpha, min_hessian, min_count;
-  double category_smoothing, min_category_hessian;
-};
+#include "criteria.cuh"
 
 // What `search_features` finds for one feature of one node.
 struct Candidate {
@@ -41,14 +34,29 @@ __device__ inline Sums from_lane(const Sums& sums, int lane) {
 }
 
 __device__ inline double score(const Sums& sums, const SplitRule& rule) {
-  double shrunk = fabs(double(sums.gradient) * rule.gradient_unit) - rule.reg_alpha;
-  shrunk = shrunk > 0 ? shrunk : 0.0;
-  return shrunk * shrunk / (double(sums.hessian) * rule.hessian_unit + rule.reg_lambda);
+  return newton_score(double(sums.gradient) * rule.gradient_unit, sums.hessian, rule);
 }
 
 __device__ inline bool can_stand(const Sums& sums, const SplitRule& rule) {
-  return sums.hessian > 0 && double(sums.hessian) * rule.hessian_unit >= rule.min_hessian &&
-         double(sums.count) >= rule.min_count;
+  return can_stand(sums.hessian, sums.count, rule);
+}
+
+// Whether a category takes part, and in `key` its leaf value, class 1's weight or its impurity.
+__device__ inline bool category_key(const i64* pair, i64 n_cells, int n_bins, const SplitRule& rule,
+                                    double& key) {
+  if (rule.criterion == NEWTON) {
+    const double hessian = double(pair[1]) * rule.hessian_unit;
+    key = -(double(pair[0]) * rule.gradient_unit) / (hessian + rule.category_smoothing);
+    return hessian > 0 && !(n_bins > rule.few_categories && hessian < rule.min_category_hessian);
+  }
+  i64 weight = 0;
+  for (int label = 0; label < rule.n_classes; ++label) weight += channel_of(pair, n_cells, label);
+  key = rule.n_classes == 2 ? double(pair[1]) : rule.criterion == GINI ? 1.0 : 0.0;
+  for (int label = 0; rule.n_classes > 2 && label < rule.n_classes; ++label) {
+    const double share = double(channel_of(pair, n_cells, label)) / double(weight);
+    if (share > 0) key -= share * (rule.criterion == GINI ? share : portable_log(share) * BITS_A_NAT);
+  }
+  return weight > 0;
 }
 
 // A block sorts the bins of one categorical feature of one node into `orders`, by (key, bin). Bins
@@ -64,11 +72,7 @@ __global__ void order_categories(const i64* histograms, i64 n_cells, i32 n_plane
   double* keys = all_keys + node * n_cells + first;
   i32* order = orders + node * n_cells + first;
   for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x) {
-    const double hessian = double(sums[2 * bin + 1]) * rule->hessian_unit;
-    const double gradient = double(sums[2 * bin]) * rule->gradient_unit;
-    const bool ordered = hessian > 0 && hessian >= rule->min_category_hessian;
-    keys[bin] = ordered ? -gradient / (hessian + rule->category_smoothing) : 0.0;
-    order[bin] = ordered ? bin : ~bin;
+    order[bin] = category_key(sums + 2 * bin, n_cells, n_bins, *rule, keys[bin]) ? bin : ~bin;
   }
   for (int run = 1; run < n_bins; run *= 2) {
     for (int gap = run; gap > 0; gap /= 2) {
@@ -134,24 +138,14 @@ __global__ void search_features(const i64* histograms, i64 n_nodes, i64 n_cells,
         if (!can_stand(left, rule) || !can_stand(right, rule)) continue;
         const double gain = score(left, rule) + score(right, rule) - parent;
         if (gain > parent * NOISE && gain > best.gain) {
-          const i64 flags = seen ? MISSING_SEEN | to_left : left.hessian > right.hessian;
+          const bool heavier_left = left.hessian > right.hessian && rule.unseen_right == 0;
+          const i64 flags = seen ? MISSING_SEEN | to_left : heavier_left;
           best = {gain, top + lane, flags, left.gradient, left.hessian, left.count};
         }
       }
     }
 
-    double top_gain = best.gain;
-    i64 top_step = best.gain > 0 ? best.step : lane;
-    const i64 own_step = top_step;
-    for (int gap = WARP_SIZE / 2; gap > 0; gap /= 2) {
-      const double gain = __shfl_xor_sync(FULL_WARP, top_gain, gap);
-      const i64 step = __shfl_xor_sync(FULL_WARP, top_step, gap);
-      if (gain > top_gain || (gain == top_gain && step < top_step)) {
-        top_gain = gain;
-        top_step = step;
-      }
-    }
-    if (own_step == top_step) candidates[item] = best;  // steps differ between lanes
+    if (lane == best_lane(best.gain, best.step)) candidates[item] = best;
   }
 }
 
@@ -159,23 +153,8 @@ __global__ void search_features(const i64* histograms, i64 n_nodes, i64 n_cells,
 __global__ void pick_splits(const Candidate* all_candidates, i64 n_cells, i32 n_planes,
                             const i64* cell_starts, const u8* kinds, i64 first_feature,
                             i64 n_features, const i32* orders, i64 record_size, i64* records) {
-  __shared__ i64 leaders[BLOCK];
   const Candidate* candidates = all_candidates + blockIdx.x * n_features;
-  const auto better = [&](i64 one, i64 other) {
-    const double gain = candidates[one].gain, other_gain = candidates[other].gain;
-    return gain > other_gain || (gain == other_gain && one < other) ? one : other;
-  };
-  i64 feature = 0;
-  for (i64 i = threadIdx.x; i < n_features; i += BLOCK) feature = better(feature, i);
-  leaders[threadIdx.x] = feature;
-  for (int half = BLOCK / 2; half > 0; half /= 2) {
-    __syncthreads();
-    if (threadIdx.x < half) {
-      leaders[threadIdx.x] = better(leaders[threadIdx.x], leaders[threadIdx.x + half]);
-    }
-  }
-  __syncthreads();
-  feature = leaders[0];
+  const i64 feature = best_feature(n_features, [&](i64 i) { return candidates[i].gain; });
   const Candidate best = candidates[feature];
   if (best.gain == 0) return;
 
@@ -193,10 +172,5 @@ __global__ void pick_splits(const Candidate* all_candidates, i64 n_cells, i32 n_
   if (kinds[feature] != CATEGORICAL) return;
   const int n_bins = int(cell_starts[feature + 1] - cell_starts[feature]) - 1;
   const i32* order = orders + blockIdx.x * n_cells + cell_starts[feature] - cell_starts[0];
-  for (int step = threadIdx.x; step <= n_bins; step += BLOCK) {
-    const int entry = step < n_bins ? order[step] : ~n_bins;
-    const int bin = entry < 0 ? ~entry : entry;
-    const bool left = entry < 0 ? best.missing & MISSING_LEFT : step <= best.step;
-    if (left) atomicOr(reinterpret_cast<u64*>(record + first_mask + bin / 64), 1ull << (bin % 64));
-  }
+  write_mask(record + first_mask, order, n_bins, best.step, best.missing);
 }

@@ -1,8 +1,10 @@
 // The constants of devices/tree_data.py, and what several tree kernels need.
 #include "portable.cuh"
 
-enum { NUMERIC = 0, CATEGORICAL = 1 };
+enum { NUMERIC = 0, CATEGORICAL = 1, SET = 2 };
 enum { SQUARED = 0, LOGISTIC = 1, SOFTMAX = 2 };
+enum { GBT_SQUARED = 3, GBT_ABSOLUTE = 4, GBT_LOGISTIC = 5, MOMENTS = 8 };
+enum { NEWTON = 0, GINI = 1, ENTROPY = 2 };
 enum { TALLY_SLOTS = 2048, TALLY_BITS = 28 };
 enum { GAIN = 0, FEATURE = 1, BIN = 2, MISSING = 3, LEFT_SUMS = 4 };
 enum { MISSING_LEFT = 1, MISSING_SEEN = 2 };

@@ -1,0 +1,184 @@
+// Searches with any number of channels: class histograms, and the sorted lists of exact splits.
+// A block is one warp. It takes one feature of one node, and writes a whole record for it.
+// kernel: search_classes
+// kernel: search_sorted
+// kernel: pick_records
+#include "criteria.cuh"
+
+// Scores 32 steps at a time, each channel by a scan with a carry, and writes the best to `record`
+// but for FEATURE. Returns its step, or -1. `amount(step, channel)` is what a step adds to the left
+// side or, unless `cumulative`, all that the left side has. Dynamic shared memory starts with the
+// missing values' channels, and has room for as many carries.
+template <typename Amount, typename IsCandidate>
+__device__ i64 scan_steps(i64 n_steps, bool cumulative, Amount amount, IsCandidate is_candidate,
+                          const i64* total, int n_channels, const SplitRule& rule, i64* record) {
+  const int lane = threadIdx.x;
+  const i64* missing = dynamic_shared<i64>();
+  i64* carries = dynamic_shared<i64>() + n_channels;
+  for (int channel = lane; channel < n_channels; channel += WARP_SIZE) carries[channel] = 0;
+  __syncwarp();
+  Side whole;
+  bool seen = false;
+  for (int channel = 0; channel < n_channels; ++channel) {
+    whole.take(channel, n_channels, total[channel], rule);
+    seen |= missing[channel] != 0;
+  }
+  const double parent = whole.score(rule);
+  const double weight = double(whole.weight) * rule.hessian_unit;
+  const double least = rule.criterion == ENTROPY
+                           ? (fabs(whole.terms) + fabs(parent) + weight) * (4 * NOISE)
+                           : parent * NOISE;
+  double best_gain = 0.0;
+  i64 best_choice = 0;  // 2 * step + whether missing values go left
+  for (i64 top = 0; top < n_steps; top += WARP_SIZE) {
+    const i64 step = top + lane;
+    Side left[2], right[2];
+    for (int channel = 0; channel < n_channels; ++channel) {
+      i64 below = step < n_steps ? amount(step, channel) : 0;
+      if (cumulative) {
+        if (lane == 0) below += carries[channel];
+        for (int gap = 1; gap < WARP_SIZE; gap *= 2) {
+          const i64 other = __shfl_up_sync(FULL_WARP, below, gap);
+          if (lane >= gap) below += other;
+        }
+        const i64 last = __shfl_sync(FULL_WARP, below, WARP_SIZE - 1);
+        if (lane == 0) carries[channel] = last;
+      }
+#pragma unroll
+      for (int to_left = 0; to_left < 2; ++to_left) {
+        if (to_left > seen) continue;
+        const i64 sum = below + to_left * missing[channel];
+        left[to_left].take(channel, n_channels, sum, rule);
+        right[to_left].take(channel, n_channels, total[channel] - sum, rule);
+      }
+    }
+    if (step >= n_steps || !is_candidate(step)) continue;
+#pragma unroll
+    for (int to_left = 0; to_left < 2; ++to_left) {
+      const Side &one = left[to_left], &other = right[to_left];
+      if (!can_stand(one.weight, one.count, rule) || !can_stand(other.weight, other.count, rule)) {
+        continue;
+      }
+      const double gain = one.score(rule) + other.score(rule) - parent;
+      if (gain > least && gain > best_gain) {
+        best_gain = gain;
+        best_choice = 2 * step + to_left;
+      }
+    }
+  }
+  const int winner = best_lane(best_gain, best_choice);
+  best_gain = __shfl_sync(FULL_WARP, best_gain, winner);
+  best_choice = __shfl_sync(FULL_WARP, best_choice, winner);
+  if (best_gain == 0) return -1;
+
+  const i64 best_step = best_choice >> 1, to_left = best_choice & 1;
+  for (int channel = 0; channel < n_channels; ++channel) {
+    i64 sum = 0;
+    for (i64 step = (cumulative ? 0 : best_step) + lane; step <= best_step; step += WARP_SIZE) {
+      sum += amount(step, channel);
+    }
+    sum = warp_sum(sum);
+    if (lane == 0) record[LEFT_SUMS + channel] = sum + to_left * missing[channel];
+  }
+  if (lane == 0) {
+    record[GAIN] = bits_of(best_gain);
+    record[BIN] = best_step;
+    record[MISSING] = seen ? MISSING_SEEN | to_left : 0;
+  }
+  __syncwarp();
+  return best_step;
+}
+
+// The arrays by feature begin at `first_feature`, and histograms at its first cell.
+__global__ void search_classes(const i64* histograms, i64 n_cells, i32 n_planes,
+                               const i64* cell_starts, const u8* kinds, const i64* table_starts,
+                               i64 first_feature, i64 n_features, const i64* totals,
+                               const u8* allowed, const i32* orders, const SplitRule* rule,
+                               i64 record_size, i64* records) {
+  if (allowed && !allowed[blockIdx.x]) return;
+  const i64 node = blockIdx.x / n_features, feature = blockIdx.x % n_features;
+  const i64 first = cell_starts[feature] - cell_starts[0];
+  const int n_bins = int(cell_starts[feature + 1] - cell_starts[feature]) - 1;
+  const int n_channels = 2 * n_planes;
+  const i64* pairs = histograms + 2 * (node * n_planes * n_cells + first);
+  const i64* total = totals + node * n_channels;
+  const bool categorical = kinds[feature] == CATEGORICAL;
+  const double n_codes = double(table_starts[feature + 1] - table_starts[feature]);
+  const bool unordered = categorical && n_codes <= rule->max_unordered;
+  const i32* order = categorical && !unordered ? orders + node * n_cells + first : nullptr;
+  const auto amount = [&](i64 step, int channel) {
+    i64 sum = 0;
+    if (unordered) {  // the step's bits are the bins on the left
+      for (int bin = 0; bin < n_bins; ++bin) {
+        if (step >> bin & 1) sum += channel_of(pairs + 2 * bin, n_cells, channel);
+      }
+    } else if (const i64 bin = order ? order[step] : step; bin >= 0) {
+      sum = channel_of(pairs + 2 * bin, n_cells, channel);
+    }
+    return sum;
+  };
+  for (int channel = 0; channel < n_channels; ++channel) {
+    i64 missing = channel_of(pairs + 2 * n_bins, n_cells, channel);
+    if (order) {
+      i64 ordered = 0;
+      for (int step = threadIdx.x; step < n_bins; step += WARP_SIZE) ordered += amount(step, channel);
+      missing = total[channel] - warp_sum(ordered);
+    }
+    if (threadIdx.x == 0) dynamic_shared<i64>()[channel] = missing;
+  }
+
+  i64* record = records + blockIdx.x * record_size;
+  const i64 n_steps = unordered ? 1ll << (n_bins - 1) : n_bins;
+  const auto is_candidate = [&](i64 step) { return !order || order[step] >= 0; };
+  const i64 step = scan_steps(n_steps, !unordered, amount, is_candidate, total, n_channels, *rule, record);
+  if (step < 0) return;
+  i64* mask = record + LEFT_SUMS + n_channels;
+  if (order) write_mask(mask, order, n_bins, step, record[MISSING]);
+  if (threadIdx.x == 0) {
+    record[FEATURE] = first_feature + feature;
+    if (unordered) mask[0] = step | (record[MISSING] & MISSING_LEFT) << n_bins;
+  }
+}
+
+__global__ void search_sorted(const i64* entries, i64 n_lists, i64 list_size, const i64* features,
+                              const i64* missing_ranks, const i64* pairs, const u16* row_planes,
+                              const i64* counts, const i64* ranges, const i64* nodes,
+                              const i64* totals, i32 n_channels, const u8* allowed,
+                              const SplitRule* rule, i64* records) {
+  if (allowed && !allowed[blockIdx.x]) return;
+  const i64 slot = blockIdx.x / n_lists, list = blockIdx.x % n_lists;
+  const i64* range = ranges + 2 * nodes[slot];
+  const i64* own = entries + list * list_size + range[0];
+  const i64 size = range[1] - range[0];
+  const i64 present = lower_bound(own, 0, size, missing_ranks[list] << 32);
+  const auto amount = [&](i64 step, int channel) -> i64 {
+    const i64 row = own[step] & 0xFFFFFFFFll;
+    if (counts && channel >= n_channels - 2) return counts[2 * row + (channel & 1)];
+    return channel >> 1 == (row_planes ? row_planes[row] : 0) ? pairs[2 * row + (channel & 1)] : 0;
+  };
+  for (int channel = 0; channel < n_channels; ++channel) {
+    i64 missing = 0;
+    for (i64 i = present + threadIdx.x; i < size; i += WARP_SIZE) missing += amount(i, channel);
+    missing = warp_sum(missing);
+    if (threadIdx.x == 0) dynamic_shared<i64>()[channel] = missing;
+  }
+
+  i64* record = records + i64(blockIdx.x) * (LEFT_SUMS + n_channels);
+  const auto is_candidate = [&](i64 step) { return own[step] >> 32 != own[step + 1] >> 32; };
+  const i64 step = scan_steps(min(present, size - 1), true, amount, is_candidate,
+                              totals + slot * n_channels, n_channels, *rule, record);
+  if (step >= 0 && threadIdx.x == 0) {
+    record[FEATURE] = features[list];
+    record[BIN] = own[step] >> 32 | (own[step + 1] & ~0xFFFFFFFFll);
+  }
+}
+
+// A block takes a node.
+__global__ void pick_records(const i64* all_records, i64 n_features, i64 record_size, i64* best) {
+  const i64* records = all_records + blockIdx.x * n_features * record_size;
+  const auto gain_of = [&](i64 i) { return float_of(records[i * record_size + GAIN]); };
+  const i64* record = records + best_feature(n_features, gain_of) * record_size;
+  for (i64 i = threadIdx.x; i < record_size; i += blockDim.x) {
+    best[blockIdx.x * record_size + i] = record[i];
+  }
+}

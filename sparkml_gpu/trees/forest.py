@@ -1,0 +1,67 @@
+"""Decision trees and random forests. Every tree sees all the rows.
+
+Where the rows fit on a worker and there are trees enough, each worker gets a copy and grows whole
+trees. Otherwise all workers grow each tree together. Both give the same model.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sparkml_gpu.collective.group import Alone
+from sparkml_gpu.devices.tree_data import SQUARED
+from sparkml_gpu.trees.cart import CartGrower, CartSettings, class_source, target_source
+from sparkml_gpu.trees.dataset import Dataset
+from sparkml_gpu.trees.fixed_point import weighted_mean
+from sparkml_gpu.trees.margins import Margins
+from sparkml_gpu.trees.model import Ensemble, History, Tree
+from sparkml_gpu.trees.reshaping import grafted, pruned
+from sparkml_gpu.trees.storage import pack_trees, unpack_trees
+from sparkml_gpu.trees.subtrees import SubtreeDealer
+from sparkml_gpu.trees.transfer import bins_bytes, replicated
+from sparkml_gpu.trees.worker import Worker
+
+# A replica holds the bins in transit, joined and in both orders, and this much for each row.
+_BIN_COPIES, _ROW_BYTES = 4, 128
+
+
+def grow_forest(worker: Worker, data: Dataset, settings: CartSettings) -> Ensemble:
+    group, numbers = worker.group, range(settings.num_trees)
+    replica_bytes = _BIN_COPIES * bins_bytes(group, data) + _ROW_BYTES * data.n_rows
+    fits = replica_bytes <= settings.worker_memory_in_mb << 20
+    if group.size > 1 and (
+        settings.split_method == "exact" or (fits and len(numbers) >= group.size)
+    ):
+        own: list[Tree] = []
+        if everything := replicated(worker, data, len(numbers)):
+            alone = replace(worker, group=Alone())
+            own = _grow_trees(alone, everything, settings, numbers[group.rank :: group.size])
+        shares = [unpack_trees(packed) for packed in group.all_gather(pack_trees(own))]
+        trees = [shares[number % group.size][number // group.size] for number in numbers]
+    else:
+        trees = _grow_trees(worker, data, settings, numbers)
+    impurity = settings.impurity if data.n_classes else "variance"
+    return data.model(settings.algorithm, impurity, trees, np.zeros(data.n_classes or 1), History())
+
+
+def _grow_trees(
+    worker: Worker, data: Dataset, settings: CartSettings, numbers: range
+) -> list[Tree]:
+    rows, mask_words = data.training, data.layout.mask_words()
+    if data.n_classes:
+        source = class_source(worker, data)
+    else:
+        mean = weighted_mean(worker.group, rows.labels, rows.weights, rows.total_weight)
+        source = target_source(worker, data, Margins(worker, data, SQUARED, np.array([mean])), mean)
+    cart, trees = CartGrower(worker, data, settings, rows.n_rows), []
+    for number in numbers:
+        sample, root, _ = cart.draw(source, number)
+        dealer = (
+            SubtreeDealer(worker, data, settings, cart, sample) if worker.group.size > 1 else None
+        )
+        _, tree = cart.grow(sample, root, dealer)
+        tree = grafted(tree, dealer.grafts if dealer else [], mask_words)
+        trees.append(pruned(tree, mask_words) if data.n_classes and settings.prune_tree else tree)
+        done = min(len(trees) * numbers.step, settings.num_trees)
+        worker.progress(f"Tree {done}/{settings.num_trees}", number == numbers[-1])
+    return trees

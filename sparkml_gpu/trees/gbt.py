@@ -1,0 +1,62 @@
+"""MLlib's gradient-boosted trees: variance trees on the loss's slope, with means in leaves."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sparkml_gpu.devices.tree_data import GBT_ABSOLUTE, GBT_LOGISTIC, GBT_SQUARED, SQUARED
+from sparkml_gpu.errors import InputError
+from sparkml_gpu.trees.cart import CartGrower, CartSettings, Source, target_source
+from sparkml_gpu.trees.dataset import Dataset
+from sparkml_gpu.trees.fixed_point import weighted_mean
+from sparkml_gpu.trees.intake import Columns
+from sparkml_gpu.trees.margins import Margins
+from sparkml_gpu.trees.model import Ensemble, Tree
+from sparkml_gpu.trees.worker import Worker
+
+_LOSS_CODES = {"squared": GBT_SQUARED, "absolute": GBT_ABSOLUTE, "logistic": GBT_LOGISTIC}
+
+
+def boost_as_mllib(
+    worker: Worker, data: Dataset, settings: CartSettings, columns: Columns
+) -> Ensemble:
+    if data.n_classes > 2:
+        raise InputError(
+            f"Column '{columns.label}' has {data.n_classes} classes, and GBTClassifier takes two. "
+            "Use BoostedTreesClassifier or RandomForestClassifier."
+        )
+    if columns.validation and data.validation is None:
+        raise InputError(
+            f"Column '{columns.validation}' marks no validation row of any weight. Mark some, or "
+            "leave validationIndicatorCol unset."
+        )
+    loss = "logistic" if data.n_classes else settings.loss_type
+    margins = Margins(worker, data, _LOSS_CODES[loss], np.zeros(1))
+    cart = CartGrower(worker, data, settings, data.training.n_rows)
+    trees: list[Tree] = []
+    errors, best = margins.history.validation, 0
+    for number in range(settings.max_iter):
+        source = target_source(worker, data, margins) if number else _labels_source(worker, data)
+        sample, root, draws = cart.draw(source, number)
+        growth, tree = cart.grow(sample, root)
+        trees.append(tree._replace(weight=float(settings.step_size) if number else 1.0))
+        margins.add(trees[-1], growth, cart.grower.router, draws)
+        margins.record_losses()
+        stalled = False
+        if errors and number:
+            stalled = errors[best] - errors[-1] < settings.validation_tol * max(errors[-1], 0.01)
+            best = number if not stalled and errors[-1] < errors[best] else best
+        margins.report(settings.max_iter, stalled or number + 1 == settings.max_iter)
+        if stalled:
+            break
+    history = margins.history._replace(best_round=best if errors else None)
+    return data.model("gbt", loss, trees[: best + 1] if errors else trees, np.zeros(1), history)
+
+
+def _labels_source(worker: Worker, data: Dataset) -> Source:
+    """The first tree fits the labels themselves, with classes as -1 and 1."""
+    rows = data.training
+    rows = replace(rows, labels=2 * rows.labels - 1) if data.n_classes else rows
+    mean = weighted_mean(worker.group, rows.labels, rows.weights, rows.total_weight)
+    data = replace(data, training=rows, validation=None)
+    return target_source(worker, data, Margins(worker, data, SQUARED, np.array([mean])), mean)

@@ -1,0 +1,93 @@
+"""Lets one worker finish a small node's subtree, where its rows weigh less than its histogram."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sparkml_gpu.arrays.matrices import concatenated_ranges
+from sparkml_gpu.collective.group import Alone
+from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.trees.cart import CartGrower, CartSettings, Sample
+from sparkml_gpu.trees.dataset import Dataset
+from sparkml_gpu.trees.model import Tree
+from sparkml_gpu.trees.splitting import Level
+from sparkml_gpu.trees.storage import pack_trees, unpack_trees
+from sparkml_gpu.trees.transfer import HostRows, bins_bytes
+from sparkml_gpu.trees.worker import Worker
+
+_BYTES_ALONG = 40  # that travel with a row's bins
+
+
+class SubtreeDealer:
+    """A `Divert` for one tree. Afterwards `grafts` has what the workers grew alone."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        data: Dataset,
+        settings: CartSettings,
+        cart: CartGrower,
+        sample: Sample,
+    ) -> None:
+        self._worker, self._data, self._settings, self._sample = worker, data, settings, sample
+        self._partition = cart.grower.router.rows
+        row_bytes = _BYTES_ALONG + bins_bytes(worker.group, data) // data.n_rows
+        self._small_rows = 16 * sample.sums.n_planes * len(data.layout.cells) // row_bytes
+        self._rows: HostRows | None = None
+        self.grafts: list[tuple[HostArray, Tree]] = []
+
+    def __call__(self, level: Level, depth: int) -> Level:
+        group, device = self._worker.group, self._worker.kernels.device
+        ranges = device.to_host(self._partition.ranges)[level.nodes]
+        sizes = group.allreduce(ranges[:, 1] - ranges[:, 0])
+        small = sizes[::2] + sizes[1::2] <= self._small_rows
+        if not small.any():
+            return level
+        leaving, both = level.siblings(small), np.repeat(small, 2)
+        ranges, sizes = ranges[both], sizes[both]
+        owners = (np.cumsum(sizes) - sizes) * group.size // sizes.sum()  # runs of like size
+        shares = [np.flatnonzero(owners == rank) for rank in range(group.size)]
+        rows = self._exchange(ranges, shares)
+        own = shares[group.rank]
+        roots = Level(np.arange(len(own)), leaving.totals[own], leaving.keys[own], None)
+        grown = [self._finish(rows, roots, depth)] if len(own) else []
+        for share, packed in zip(shares, group.all_gather(pack_trees(grown)), strict=True):
+            self.grafts += [(leaving.nodes[share], tree) for tree in unpack_trees(packed)]
+        return level.siblings(~small)
+
+    def _exchange(self, ranges: HostArray, shares: list[HostArray]) -> HostRows:
+        """This worker's nodes' rows from all workers. "root" says which node each is in."""
+        device, summand = self._worker.kernels.device, self._sample.sums.summands[0]
+        if self._rows is None:
+            along = {
+                "pairs": summand.pairs,
+                "planes": summand.row_planes,
+                "moments": self._sample.moments,
+            }
+            on_host = {
+                name: device.to_host(array) for name, array in along.items() if array is not None
+            }
+            self._rows = HostRows.of(device, self._data, on_host)
+        placed, parts = device.to_host(self._partition.rows), []
+        for share in shares:
+            starts, lengths = ranges[share, 0], ranges[share, 1] - ranges[share, 0]
+            part = self._rows.take(placed[concatenated_ranges(starts, lengths)])
+            roots = np.repeat(np.arange(len(share)), lengths)
+            parts.append(replace(part, columns={**part.columns, "root": roots}))
+        rows = parts[0].exchanged(self._worker.group, [part.pack() for part in parts])
+        return rows.take(np.argsort(rows.columns["root"], kind="stable"))
+
+    def _finish(self, rows: HostRows, roots: Level, depth: int) -> Tree:
+        kernels, columns = self._worker.kernels, rows.columns
+        data = replace(self._data, training=replace(self._data.training, bins=rows.bins(kernels)))
+        settings = replace(self._settings, max_depth=self._settings.max_depth - depth)
+        cart = CartGrower(
+            replace(self._worker, group=Alone()), data, settings, len(columns["root"])
+        )
+        cart.grower.router.start_in_roots(np.bincount(columns["root"]))
+        pairs, planes, moments = (
+            kernels.device.to_device(columns[name]) if name in columns else None
+            for name in ("pairs", "planes", "moments")
+        )
+        sums = cart.statistics(pairs, planes, moments, self._sample.sums.rule)
+        return cart.grow(self._sample._replace(sums=sums, moments=moments), roots)[1]

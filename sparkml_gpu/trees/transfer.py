@@ -1,0 +1,119 @@
+"""Moves binned rows between workers, as bundles of host arrays with one entry for each row."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sparkml_gpu.arrays.bundles import pack_bundle, unpack_bundle
+from sparkml_gpu.arrays.matrices import concatenated_ranges, offsets_from_lengths
+from sparkml_gpu.collective.group import Group
+from sparkml_gpu.devices.base import Device, HostArray
+from sparkml_gpu.devices.tree_data import Bins, DenseBins, Layout, SparseBins
+from sparkml_gpu.devices.tree_kernels import TreeKernels
+from sparkml_gpu.trees.dataset import BinnedRows, Dataset
+from sparkml_gpu.trees.worker import Worker
+
+
+@dataclass(frozen=True)
+class HostRows:
+    """`columns` has "bins" or, for sparse rows, "lengths" into `cells`; and whatever goes along."""
+
+    columns: Mapping[str, HostArray]
+    cells: HostArray
+
+    @classmethod
+    def of(cls, device: Device, data: Dataset, along: Mapping[str, HostArray]) -> "HostRows":
+        """In the form that all workers of the group use: sparse if any of them is."""
+        bins, layout = data.training.bins, data.layout.host
+        columns = dict(along)
+        if bins.members is not None:
+            columns["members"] = device.to_host(bins.members)
+        if isinstance(bins, SparseBins):
+            lengths = np.diff(device.to_host(bins.offsets))
+            return cls(columns | {"lengths": lengths}, device.to_host(bins.cells))
+        dense = dense_bins_on_host(device, bins, data.layout)
+        if not data.any_sparse:
+            return cls(columns | {"bins": dense}, np.empty(0, np.int32))
+        stored = dense != layout.zero_bins
+        cells = (dense[stored] + layout.cell_starts[np.nonzero(stored)[1]]).astype(np.int32)
+        return cls(columns | {"lengths": stored.sum(axis=1)}, cells)
+
+    def take(self, rows: HostArray) -> "HostRows":
+        cells = self.cells
+        if (lengths := self.columns.get("lengths")) is not None:
+            cells = cells[concatenated_ranges(offsets_from_lengths(lengths)[rows], lengths[rows])]
+        return HostRows({name: column[rows] for name, column in self.columns.items()}, cells)
+
+    def bins(self, kernels: TreeKernels) -> Bins:
+        to_device = kernels.device.to_device
+        if "lengths" in self.columns:
+            return SparseBins(
+                to_device(offsets_from_lengths(self.columns["lengths"])), to_device(self.cells)
+            )
+        members = self.columns.get("members")
+        bins = kernels.load_dense_bins(self.columns["bins"])
+        return bins if members is None else replace(bins, members=to_device(members))
+
+    def pack(self) -> bytes:
+        flat = {name: column.ravel() for name, column in self.columns.items()}
+        return pack_bundle(flat | {"cells": self.cells})
+
+    def exchanged(self, group: Group, messages: Sequence[bytes]) -> "HostRows":
+        """Sends each worker its packed rows, shaped like these, and joins what arrives."""
+        parts = [unpack_bundle(part) for part in group.all_to_all(messages)]
+
+        def joined(name: str) -> HostArray:
+            return np.concatenate([part[name].to_numpy() for part in parts])
+
+        columns = {
+            name: joined(name).reshape(-1, *like.shape[1:]) for name, like in self.columns.items()
+        }
+        return HostRows(columns, joined("cells"))
+
+
+def dense_bins_on_host(device: Device, bins: Bins, layout: Layout) -> HostArray:
+    cell_starts, zero_bins = layout.host.cell_starts, layout.host.zero_bins
+    if isinstance(bins, DenseBins):
+        return device.to_host(bins.by_row)[:, : len(zero_bins)]
+    lengths, cells = np.diff(device.to_host(bins.offsets)), device.to_host(bins.cells)
+    features = np.searchsorted(cell_starts, cells, side="right") - 1
+    dense = np.tile(zero_bins.astype(np.uint16), (len(lengths), 1))
+    dense[np.repeat(np.arange(len(lengths)), lengths), features] = cells - cell_starts[features]
+    return dense
+
+
+def bins_bytes(group: Group, data: Dataset) -> int:
+    """Of all workers' training bins."""
+    bins = data.training.bins
+    own = (
+        bins.by_row.nbytes
+        if isinstance(bins, DenseBins)
+        else bins.cells.nbytes + bins.offsets.nbytes
+    )
+    own += 0 if bins.members is None else bins.members.nbytes
+    return int(group.allreduce(np.array([own]))[0])
+
+
+def replicated(worker: Worker, data: Dataset, n_receivers: int) -> Dataset | None:
+    """All training rows, for each of the first workers. The others get None."""
+    group, device, training = worker.group, worker.kernels.device, data.training
+    along = {"labels": training.labels, "weights": training.weights}
+    if data.row_keys is not None:
+        along["keys"] = device.to_host(data.row_keys)
+    if data.values is not None:
+        along["values"] = data.values
+    own = HostRows.of(device, data, along)
+    messages = own.pack(), own.take(np.empty(0, np.int64)).pack()
+    rows = own.exchanged(group, [messages[rank >= n_receivers] for rank in range(group.size)])
+    if group.rank >= n_receivers:
+        return None
+    columns = rows.columns
+    return replace(
+        data,
+        training=BinnedRows(
+            rows.bins(worker.kernels), columns["labels"], columns["weights"], training.total_weight
+        ),
+        row_keys=device.to_device(columns["keys"]) if "keys" in columns else None,
+        values=columns.get("values"),
+    )
