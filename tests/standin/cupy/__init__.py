@@ -4,7 +4,7 @@ It proves logic, never speed. Add to it only what real CuPy has, with the same s
 """
 
 from cupy import cuda, linalg, standin
-from cupy._array import asarray, asnumpy, empty, empty_like, from_numpy, ndarray, zeros
+from cupy._array import asarray, asnumpy, empty, empty_like, from_dlpack, from_numpy, ndarray, zeros
 from cupy._launch import RawModule
 from cupy._memory import get_default_memory_pool, get_default_pinned_memory_pool
 
@@ -15,6 +15,7 @@ __all__ = [
     "cuda",
     "empty",
     "empty_like",
+    "from_dlpack",
     "get_default_memory_pool",
     "get_default_pinned_memory_pool",
     "linalg",

@@ -2,10 +2,11 @@
 
 import math
 import operator
+from types import SimpleNamespace
 
 import numpy as np
 
-from cupy import _memory, _stream
+from cupy import _memory, _stream, standin
 
 _DTYPE_CODES = "?bhilqBHILQefdFD"
 
@@ -32,6 +33,12 @@ class ndarray:
     def __cuda_array_interface__(self):
         host = self._values.__array_interface__
         return {**host, "data": (self.data.ptr if self.size else 0, False), "stream": 1}
+
+    def __dlpack__(self, **options):
+        return self._values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return 2, 0
 
     def __len__(self):
         return len(self._values)
@@ -152,7 +159,27 @@ def zeros(shape, dtype=float, order="C"):
 def asarray(a, dtype=None):
     if isinstance(a, ndarray):
         return a if dtype is None else a.astype(dtype, copy=False)
+    if hasattr(a, "__cuda_array_interface__"):
+        return asarray(_imported(a), dtype)
     return _to_device(np.asarray(a, dtype), [])
+
+
+def _imported(exporter):
+    description = dict(exporter.__cuda_array_interface__)
+    if description.get("mask") is not None:
+        raise ValueError("CuPy currently does not support masked arrays.")
+    if stream := description.pop("stream", None):
+        standin.counts[f"waits for stream {stream}"] += 1
+    if not math.prod(description["shape"]):
+        return empty(description["shape"], description["typestr"])
+    if not _memory.is_on_device(description["data"][0]):
+        raise standin.GpuFault("the pointer is not to live device memory")
+    description["data"] = description["data"][0], False  # CuPy ignores the flag
+    return ndarray(np.asarray(SimpleNamespace(__array_interface__=description, owner=exporter)))
+
+
+def from_dlpack(array):
+    return ndarray(np.from_dlpack(array))
 
 
 def asnumpy(a):

@@ -50,6 +50,7 @@ class PinnedMemoryPool:
 
 _device_pool = MemoryPool()
 _pinned_pool = PinnedMemoryPool()
+_allocations = weakref.WeakValueDictionary()  # by address
 
 
 def get_default_memory_pool():
@@ -65,8 +66,13 @@ def allocate(size):
     standin.counts["allocations"] += 1
     owner = np.full(size + _GAP, _DIRT, np.uint8)
     _device_pool.track(owner, size)
+    _allocations[owner.ctypes.data] = owner
     start = -owner.ctypes.data % _ALIGNMENT
     return owner[start : start + size]
+
+
+def is_on_device(address):
+    return any(0 <= address - start < owner.size for start, owner in list(_allocations.items()))
 
 
 def alloc_pinned_memory(size):

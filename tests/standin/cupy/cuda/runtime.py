@@ -1,4 +1,6 @@
-from cupy import standin
+from types import SimpleNamespace
+
+from cupy import _memory, standin
 
 
 class CUDARuntimeError(RuntimeError):
@@ -9,3 +11,7 @@ def getDeviceCount():
     if not standin.has_gpu():
         raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
     return 1
+
+
+def pointerGetAttributes(ptr):
+    return SimpleNamespace(type=2 if _memory.is_on_device(ptr) else 0)
