@@ -1,0 +1,1 @@
+"""Numba kernels of the neighbour search."""

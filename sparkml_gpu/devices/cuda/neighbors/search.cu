@@ -1,0 +1,139 @@
+// Distances from a group of queries to all items, then each query's k nearest.
+// The terms and their order are those of devices/cpu/neighbors/search.py.
+
+// kernel: dense_distances<{0,1,2,3,4}>
+// kernel: sparse_distances<{0,1,2,3,4}>
+// kernel: select_nearest
+#include "common.cuh"
+
+enum Metric { EUCLIDEAN, MANHATTAN, COSINE, HAMMING, JACCARD };
+
+constexpr int QUERIES_PER_THREAD = 8;  // each value of an item is read once for all of them
+constexpr int MAX_THREADS = 256;
+constexpr i32 NO_ROW = 0x7fffffff;
+
+template <int METRIC>
+__device__ __forceinline__ double term(double x, double y) {
+  if (METRIC == EUCLIDEAN || METRIC == COSINE) return (x - y) * (x - y);
+  if (METRIC == MANHATTAN) return fabs(x - y);
+  return x != y ? 1.0 : 0.0;
+}
+
+// `mine` and `theirs` count non-zero values.
+template <int METRIC>
+__device__ __forceinline__ double finish(double sum, double mine, double theirs, i64 n_columns) {
+  if (METRIC == EUCLIDEAN) return sqrt(sum);
+  if (METRIC == COSINE) return (mine == 0) != (theirs == 0) ? 1.0 : fmin(sum / 2, 2.0);
+  if (METRIC == HAMMING) return sum / double(n_columns);
+  if (METRIC == JACCARD) return sum / fmax((mine + theirs + sum) / 2, 1.0);
+  return sum;
+}
+
+// A block for each tile (x) and group of queries (y), and a thread for each item of the tile.
+template <int METRIC>
+__global__ void dense_distances(
+    const double* __restrict__ queries,  // (n_queries, n_columns)
+    const double* query_nonzeros, i64 n_queries,
+    const double* __restrict__ tiles,  // (tiles, n_columns, blockDim.x)
+    const double* item_nonzeros, i64 n_items, i64 n_columns,
+    double* all) {  // (n_queries, n_items)
+  const i64 item = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (item >= n_items) return;
+  const i64 first = i64(blockIdx.y) * QUERIES_PER_THREAD;
+  const double* lane = tiles + i64(blockIdx.x) * n_columns * blockDim.x + threadIdx.x;
+  double sums[QUERIES_PER_THREAD] = {};
+  for (i64 column = 0; column < n_columns; ++column) {
+    const double value = lane[column * blockDim.x];
+#pragma unroll
+    for (int q = 0; q < QUERIES_PER_THREAD; ++q) {
+      if (first + q < n_queries) {
+        sums[q] += term<METRIC>(queries[(first + q) * n_columns + column], value);
+      }
+    }
+  }
+#pragma unroll
+  for (int q = 0; q < QUERIES_PER_THREAD; ++q) {
+    if (first + q < n_queries) {
+      all[(first + q) * n_items + item] =
+          finish<METRIC>(sums[q], query_nonzeros[first + q], item_nonzeros[item], n_columns);
+    }
+  }
+}
+
+// A thread for each item (x) and query (y) merges their entries.
+template <int METRIC>
+__global__ void sparse_distances(
+    const double* query_values, const i64* query_offsets, const i32* query_indices,
+    const double* query_nonzeros, const double* values, const i64* offsets, const i32* indices,
+    const double* item_nonzeros, i64 n_items, i64 n_columns, double* all) {
+  const i64 item = i64(blockIdx.x) * blockDim.x + threadIdx.x, query = blockIdx.y;
+  if (item >= n_items) return;
+  i64 mine = query_offsets[query], theirs = offsets[item];
+  const i64 my_end = query_offsets[query + 1], their_end = offsets[item + 1];
+  double sum = 0;
+  while (mine < my_end || theirs < their_end) {
+    const i64 my_column = mine < my_end ? query_indices[mine] : n_columns;
+    const i64 their_column = theirs < their_end ? indices[theirs] : n_columns;
+    const double x = my_column <= their_column ? query_values[mine++] : 0.0;
+    const double y = their_column <= my_column ? values[theirs++] : 0.0;
+    sum += term<METRIC>(x, y);
+  }
+  all[query * n_items + item] =
+      finish<METRIC>(sum, query_nonzeros[query], item_nonzeros[item], n_columns);
+}
+
+struct Candidate {
+  double distance;
+  i32 row;
+};
+
+__device__ __forceinline__ bool is_before(Candidate a, Candidate b) {
+  return a.distance < b.distance || (a.distance == b.distance && a.row < b.row);
+}
+
+// The first candidate after `last` among the rows start, start + step, ...
+__device__ Candidate first_after(
+    Candidate last, const double* distances, i64 n_items, i64 start, i64 step) {
+  Candidate best = {__longlong_as_double(0x7ff0000000000000ll), NO_ROW};  // infinity
+  for (i64 row = start; row < n_items; row += step) {
+    const Candidate next = {distances[row], i32(row)};
+    if (is_before(last, next) && is_before(next, best)) best = next;
+  }
+  return best;
+}
+
+// Every thread gets the first of all the block's candidates.
+__device__ Candidate first_in_block(Candidate best) {
+  __shared__ Candidate of_warp[MAX_THREADS / WARP_SIZE];
+  for (int flip = WARP_SIZE / 2; flip > 0; flip /= 2) {
+    const double distance = __shfl_xor_sync(FULL_WARP, best.distance, flip);
+    const Candidate other = {distance, __shfl_xor_sync(FULL_WARP, best.row, flip)};
+    if (is_before(other, best)) best = other;
+  }
+  __syncthreads();  // the last call's readers are done
+  if (threadIdx.x % WARP_SIZE == 0) of_warp[threadIdx.x / WARP_SIZE] = best;
+  __syncthreads();
+  for (u32 warp = 0; warp < blockDim.x / WARP_SIZE; ++warp) {
+    if (is_before(of_warp[warp], best)) best = of_warp[warp];
+  }
+  return best;
+}
+
+// A block of whole warps for each query. Each thread holds the best of one stripe of items. After
+// a stripe wins, the whole block looks for its next best, so a query costs n + k * n / threads.
+__global__ void select_nearest(const double* all, i64 n_items, i64 k, i32* rows, double* distances) {
+  const double* mine = all + blockIdx.x * n_items;
+  const i64 stripes = blockDim.x;
+  Candidate of_stripe = first_after({-1.0, 0}, mine, n_items, threadIdx.x, stripes);
+  for (i64 place = blockIdx.x * k; place < (blockIdx.x + 1) * k; ++place) {
+    const Candidate winner = first_in_block(of_stripe);
+    const i64 stripe = winner.row % stripes;
+    const Candidate next = first_in_block(
+        first_after(winner, mine, n_items, stripe + threadIdx.x * stripes, stripes * stripes));
+    if (threadIdx.x == stripe) {
+      rows[place] = winner.row;
+      distances[place] = winner.distance;
+      of_stripe = next;
+    }
+  }
+}

@@ -1,0 +1,86 @@
+"""What each Spark task does with its Arrow batches. Items have the columns `id` and `point`."""
+
+import itertools
+import operator
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from sparkml_gpu.arrays.bundles import pack_bundle, unpack_bundle
+from sparkml_gpu.arrays.matrices import stack
+from sparkml_gpu.arrays.reading import present_rows
+from sparkml_gpu.devices.base import Device
+from sparkml_gpu.errors import InputError
+from sparkml_gpu.nearest.index import Index, Search
+from sparkml_gpu.nearest.points import read_points
+
+
+def survey(name: str, id_name: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """For each batch of items, its `rows`, `width` and `bytes`; for the first bad one, an `error`."""
+    for batch in filter(len, batches):
+        width, error = 0, ""
+        try:
+            for column, shown in (("id", id_name), ("point", name)):
+                if not present_rows(batch[column]).all():
+                    raise InputError(f"Column '{shown}' has a null. Drop such items before fit.")
+            width = read_points(batch["point"], name).n_columns
+        except InputError as refusal:
+            error = str(refusal)
+        facts = {"rows": len(batch), "width": width, "bytes": batch.nbytes, "error": error}
+        yield pa.RecordBatch.from_pylist([facts])
+        if error:
+            return
+
+
+def pack_items(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield pa.record_batch(
+            {"bundle": [pack_bundle({"id": batch["id"], "point": batch["point"]})]}
+        )
+
+
+def search_all(
+    bundle: bytes, search: Search, columns: Iterable[pa.Array], device: Device
+) -> Iterator[pa.Array]:
+    """The neighbours of each query, among the items that `bundle` holds."""
+    items = unpack_bundle(bundle)
+    with Index(items["id"], read_points(items["point"], search.name), search, device) as index:
+        for column in columns:
+            yield from index.neighbors(column)
+
+
+def search_cells(
+    search: Search, batches: Iterable[pa.RecordBatch], device: Device
+) -> Iterator[pa.RecordBatch]:
+    """Each query's `key`, and its neighbours (`found`) among the items of its cell.
+
+    The rows ascend by `part`, which is twice the cell for items and one more for queries.
+    """
+    items: list[pa.RecordBatch] = []
+    items_part = -2
+    for part, runs in itertools.groupby(_runs(batches), operator.itemgetter(0)):
+        if part % 2 == 0:
+            items, items_part = [rows for _, rows in runs], part
+        elif part == items_part + 1:  # else no item fell into this cell
+            with _index(items, search, device) as index:
+                for _, rows in runs:
+                    keys = rows["key"]
+                    for found in index.neighbors(rows["point"]):
+                        yield pa.record_batch({"key": keys[: len(found)], "found": found})
+                        keys = keys[len(found) :]
+
+
+def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBatch]]:
+    for batch in batches:
+        parts, starts = np.unique(batch["part"].to_numpy(), return_index=True)
+        for part, (start, stop) in zip(
+            parts, itertools.pairwise([*starts, len(batch)]), strict=True
+        ):
+            yield int(part), batch[start:stop]
+
+
+def _index(items: list[pa.RecordBatch], search: Search, device: Device) -> Index:
+    ids = pa.concat_arrays([batch["id"] for batch in items])
+    points = stack([read_points(batch["point"], search.name) for batch in items])
+    return Index(ids, points, search, device)
