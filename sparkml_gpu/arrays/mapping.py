@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from sparkml_gpu.arrays.blocks import Block, Masked, count_rows, map_arrays, on_host
+from sparkml_gpu.arrays.blocks import Block, count_rows, map_arrays, on_host
 from sparkml_gpu.arrays.buffers import Buffer
 from sparkml_gpu.arrays.interface import from_interface
 from sparkml_gpu.arrays.reading import from_arrow, is_vector, present_rows, vector_sizes

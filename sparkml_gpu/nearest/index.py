@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkml_gpu.arrays.blocks import map_arrays
 from sparkml_gpu.arrays.buffers import Buffer
 from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix, SparseMatrix
 from sparkml_gpu.arrays.reading import present_rows
@@ -17,7 +16,7 @@ from sparkml_gpu.devices.base import Device, DeviceArray, HostArray
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.neighbor_kernels import METRICS, NeighborKernels, Points
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.nearest.points import for_metric, in_tiles, read_points
+from sparkml_gpu.nearest.points import for_metric, read_points
 
 # Sparse items take the far faster dense kernel if at least one value in this many is stored.
 _DENSE_FROM = 8
@@ -39,18 +38,15 @@ class Index:
         self._ids, self._search, self._device = ids.take(order), search, device
         self._k = min(search.k, len(ids))
         self._is_dense = items.n_rows * items.n_columns <= _DENSE_FROM * items.values.size
-        self._kernels = _kernels_for(device)
         self._buffers = [Buffer(device) for _ in range(4)]
-        matrix, nonzeros = self._prepared(items.take(order))
-        if isinstance(matrix, DenseMatrix):
-            block = device.to_device(in_tiles(matrix.values))
-        else:
-            block = map_arrays(device.to_device, matrix)
-        self._items = _points(block, device.to_device(nonzeros), items.n_columns)
+        block, nonzeros = self._prepared(items.take(order))
+        self._n_columns = items.n_columns
+        points = _points(block, nonzeros, items.n_columns)
+        self._kernels = _kernels_for(device, METRICS.index(search.metric), points)
 
     def neighbors(self, column: pa.Array) -> Iterator[pa.Array]:
         """For each row in order, a list of (id, distance), or null for a null row."""
-        step = max(1, _BLOCK_CELLS // max(self._k, self._items.n_columns * self._is_dense))
+        step = max(1, _BLOCK_CELLS // max(self._k, self._n_columns * self._is_dense))
         for start in range(0, len(column), step):
             part = column[start : start + step]
             present = present_rows(part)
@@ -67,19 +63,18 @@ class Index:
 
     def nearest(self, queries: Matrix) -> tuple[HostArray, HostArray]:
         """Places among the sorted ids, and distances; both (queries, k)."""
-        if queries.n_columns != self._items.n_columns:
+        if queries.n_columns != self._n_columns:
             raise InputError(
                 f"Column '{self._search.name}' has a row of size {queries.n_columns}, and the "
-                f"items have size {self._items.n_columns}. Assemble the same features for both."
+                f"items have size {self._n_columns}. Assemble the same features for both."
             )
-        matrix, nonzeros = self._prepared(queries)
+        block, nonzeros = self._prepared(queries)
         for_values, for_nonzeros, for_rows, for_distances = self._buffers
-        for_values.fill(matrix.values if isinstance(matrix, DenseMatrix) else matrix)
+        for_values.fill(block)
         points = _points(for_values.rows, for_nonzeros.fill(nonzeros).rows, queries.n_columns)
         shape = (queries.n_rows, self._k)
         rows, distances = for_rows.resize(shape, np.int32), for_distances.resize(shape, np.float64)
-        metric = METRICS.index(self._search.metric)
-        self._kernels.find_nearest(metric, points, self._items, rows, distances)
+        self._kernels.find_nearest(points, rows, distances)
         return self._device.to_host(rows).copy(), self._device.to_host(distances).copy()
 
     def __enter__(self) -> Self:
@@ -88,11 +83,12 @@ class Index:
     def __exit__(self, *exception: object) -> None:
         for buffer in self._buffers:
             buffer.release()
-        del self._items, self._kernels
+        del self._kernels
 
-    def _prepared(self, matrix: Matrix) -> tuple[Matrix, HostArray]:
+    def _prepared(self, matrix: Matrix) -> tuple[HostArray | SparseMatrix, HostArray]:
         form = matrix.to_dense() if self._is_dense else matrix.to_sparse()
-        return for_metric(form, self._search.metric)
+        form, nonzeros = for_metric(form, self._search.metric)
+        return form.values if isinstance(form, DenseMatrix) else form, nonzeros
 
 
 def trial(device: Device) -> object:
@@ -111,11 +107,11 @@ def _points(block: DeviceArray | SparseMatrix, nonzeros: DeviceArray, n_columns:
     return Points(block, None, None, nonzeros, n_columns)
 
 
-def _kernels_for(device: Device) -> NeighborKernels:
+def _kernels_for(device: Device, metric: int, items: Points) -> NeighborKernels:
     if isinstance(device, CpuDevice):
-        from sparkml_gpu.devices.cpu.neighbors.launchers import CpuNeighborKernels  # loads Numba
+        from sparkml_gpu.devices.cpu.neighbors.launchers import cpu_kernels  # loads Numba
 
-        return CpuNeighborKernels(device)
+        return cpu_kernels(device, metric, items)
     from sparkml_gpu.devices.cuda.neighbors.launchers import CudaNeighborKernels  # needs CuPy
 
-    return CudaNeighborKernels(device)  # type: ignore[arg-type]
+    return CudaNeighborKernels(device, metric, items)  # type: ignore[arg-type]

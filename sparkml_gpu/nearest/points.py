@@ -8,7 +8,6 @@ import pyarrow as pa
 from sparkml_gpu.arrays.columns import read_matrix
 from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix
 from sparkml_gpu.devices.base import HostArray
-from sparkml_gpu.devices.neighbor_kernels import TILE
 from sparkml_gpu.errors import InputError
 
 
@@ -42,13 +41,3 @@ def for_metric(matrix: Matrix, metric: str) -> tuple[Matrix, HostArray]:
         flat /= np.sqrt(np.bincount(rows, flat * flat, matrix.n_rows).clip(1))[rows]
     nonzeros = np.bincount(rows, flat != 0, matrix.n_rows).astype(np.float64)
     return replace(matrix, values=values), nonzeros
-
-
-def in_tiles(rows: HostArray) -> HostArray:
-    """(rows, columns) as (tiles, columns, TILE)."""
-    whole, rest = divmod(len(rows), TILE)
-    tiles = np.zeros((whole + bool(rest), rows.shape[1], TILE))
-    by_row = tiles.transpose(0, 2, 1)
-    by_row[:whole] = rows[: whole * TILE].reshape(by_row[:whole].shape)
-    by_row[whole:, :rest] = rows[whole * TILE :]
-    return tiles

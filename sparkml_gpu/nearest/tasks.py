@@ -17,7 +17,7 @@ from sparkml_gpu.nearest.points import read_points
 
 
 def survey(name: str, id_name: str, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """For each batch of items, its `rows`, `width` and `bytes`; for the first bad one, an `error`."""
+    """For each batch of items, its `rows`, `width` and `bytes`; or a first `error`."""
     for batch in filter(len, batches):
         width, error = 0, ""
         try:

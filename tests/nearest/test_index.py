@@ -49,6 +49,23 @@ def test_every_form_and_device_agrees_with_scipy(gpu, metric, seed, n_items, n_c
         np.testing.assert_array_equal(other, [ids, distances])
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@given(st.integers(0, 999), st.integers(-170, 160), st.integers(-14, 0))
+def test_no_shortcut_rules_out_a_true_neighbour(metric, seed, size, tightness):
+    """Tight clusters at any scale, where the bounds' own rounding decides."""
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(size=(3, 9))[rng.integers(3, size=1100)]
+    items = 10.0**size * (centres + 10.0**tightness * rng.normal(size=centres.shape))
+    with np.errstate(all="ignore"):
+        apart = abs(items[:5, None] - items) ** (2 if metric == "euclidean" else 1)
+        sums = apart.cumsum(axis=2)[:, :, -1]
+    expected = np.sqrt(sums) if metric == "euclidean" else sums
+    for sparse in (False, True):
+        ids, distances = find(CpuDevice(), items, items[:5], 4, metric, sparse=sparse)
+        np.testing.assert_array_equal(ids, np.argsort(expected, kind="stable")[:, :4])
+        np.testing.assert_array_equal(distances, np.sort(expected)[:, :4])
+
+
 @pytest.mark.parametrize(("n_items", "k"), [(3000, 4), (70, 70), (70, 10**9)])
 def test_ties_go_to_the_lower_id(device, n_items, k):
     rng = np.random.default_rng(0)
@@ -82,13 +99,14 @@ def test_the_cosine_distance_of_a_zero_vector_is_one(device):
     assert distances.tolist() == [[0, 1, 1], [0, 1, 2]]
 
 
-def test_small_blocks_give_the_same_result(gpu, monkeypatch):
+def test_small_blocks_give_the_same_result(device, monkeypatch):
     items = points(0, 40, 6)
     expected = find(CpuDevice(), items, items, 3)
     monkeypatch.setattr(index_module, "_BLOCK_CELLS", 6 * 17)
     monkeypatch.setattr("sparkml_gpu.devices.cuda.neighbors.launchers.SCRATCH_DISTANCES", 40 * 9)
+    monkeypatch.setattr("sparkml_gpu.devices.cpu.neighbors.launchers._PRODUCT_ROWS", 7)
     for sparse in (False, True):
-        np.testing.assert_array_equal(find(gpu, items, items, 3, sparse=sparse), expected)
+        np.testing.assert_array_equal(find(device, items, items, 3, sparse=sparse), expected)
 
 
 def test_very_wide_sparse_points_stay_sparse(device):

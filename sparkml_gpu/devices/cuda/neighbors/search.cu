@@ -1,5 +1,5 @@
 // Distances from a group of queries to all items, then each query's k nearest.
-// The terms and their order are those of devices/cpu/neighbors/search.py.
+// The terms and their order are those of devices/cpu/neighbors/metrics.py.
 
 // kernel: dense_distances<{0,1,2,3,4}>
 // kernel: sparse_distances<{0,1,2,3,4}>
