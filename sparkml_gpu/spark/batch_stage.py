@@ -21,7 +21,7 @@ from sparkml_gpu.arrays.mapping import BlockMapping, Function, Setup
 from sparkml_gpu.arrays.reading import LAYOUTS
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge
-from sparkml_gpu.spark.compat import batch_udf
+from sparkml_gpu.spark.compat import with_batch_column
 from sparkml_gpu.spark.params import Declared, HasDevice, choice, getter, setter, whole_number
 from sparkml_gpu.spark.persistence import Persistent
 from sparkml_gpu.spark.tasks import task_device
@@ -137,8 +137,8 @@ class BatchStage(HasDevice, HasInputCol, HasOutputCol, Transformer, Persistent):
             field.name,
         )
         task = partial(_map_blocks, mapping, self.getDevice())
-        results = batch_udf(task, result_type, [_sent(field).alias("rows")])
-        return dataset.withColumn(self.getOutputCol(), results)
+        result = types.StructField(self.getOutputCol(), result_type)
+        return with_batch_column(dataset, result, task, [_sent(field).alias("rows")])
 
 
 def _sent(field: types.StructField) -> Column:

@@ -68,6 +68,14 @@ def test_shards_change_no_bit_and_no_tie(items):
         assert [(near.distance, near.id) for near in found] == expected
 
 
+def test_queries_that_change_between_readings_are_refused(spark):
+    items = spark.range(0, 2, 1, 1).selectExpr("id", "array(double(id)) as features")
+    model = NearestNeighbors(1, maxShardSizeInMB=1e-9, device="cpu").fit(items)
+    random = "array(double(java_method('java.lang.Math', 'random'))) as features"
+    with pytest.raises(Exception, match="'features' changed between two readings"):
+        model.transform(spark.range(0, 1, 1, 1).selectExpr(random)).collect()
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
