@@ -74,12 +74,16 @@ def _read_only(array: HostArray) -> HostArray:
 
 
 def _sort(offsets: HostArray, labels: list[pa.Array]) -> tuple[HostArray, HostArray]:
-    for column in labels:
-        _check_utf8(column, offsets)
+    label_offsets, label_bytes = string_buffers(labels)
+    if label_bytes[label_offsets[0] : label_offsets[-1]].max(initial=0) >= 0x80:
+        for column in labels:
+            _check_utf8(column, offsets)
+    if len(label_bytes) < 8:
+        label_bytes = _read_only(np.pad(label_bytes, (0, 8)))
     order, is_repeat = np.arange(offsets[-1]), np.zeros(offsets[-1], bool)
     longest_row = int(np.diff(offsets).max())
     kernels.sort_labels(
-        offsets, *string_buffers(labels), len(labels), longest_row, order, is_repeat
+        offsets, label_offsets, label_bytes, len(labels), longest_row, order, is_repeat
     )
     return order, is_repeat
 

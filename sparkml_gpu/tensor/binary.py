@@ -37,7 +37,7 @@ def header(kind: TensorType) -> bytes:
 
 def write_binary(blocks: Blocks) -> bytes:
     kind = blocks.type
-    wire = to_wire(blocks.cells, kind.cell_type).data
+    wire = to_wire(blocks.cells, kind.cell_type).tobytes()
     step = kind.block_size * CELL_BYTES[kind.cell_type]
     body = (
         (*map(_string, labels), wire[block * step : (block + 1) * step])

@@ -107,7 +107,7 @@ class Builder:
         indexes = np.array(self._indexes, np.int64).reshape(len(self._values), len(kind.indexed))
         if not kind.is_bound and self._values:
             kind = bound(kind, (indexes.max(axis=0) + 1).tolist())
-        labels = sorted(set(self._labels)) if kind.mapped else [()]
+        labels: list[Labels] = sorted(set(self._labels)) if kind.mapped else [()]
         check_cell_count(len(labels) * kind.block_size)
         block_of = {key: block for block, key in enumerate(labels)}
         places = np.array([block_of[key] for key in self._labels], np.int64)

@@ -25,10 +25,10 @@ def narrow(numbers: HostArray, cell_type: str) -> HostArray:
         if (is_nan := np.isnan(cells)).any():
             cells = np.where(is_nan, cells.dtype.type(0 if cell_type == "int8" else "nan"), cells)
     if cell_type == "bfloat16":
-        return (cells.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
-    if cell_type == "int8":
+        cells = (cells.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
+    elif cell_type == "int8":
         whole = np.clip(cells, -(2.0**31), 2.0**31 - 1, dtype=np.float64).astype(np.int32)
-        return whole.astype(np.int8).astype(np.float32)
+        cells = whole.astype(np.int8).astype(np.float32)
     return cells
 
 
@@ -42,5 +42,5 @@ def to_wire(cells: HostArray, cell_type: str) -> HostArray:
 def from_wire(data: bytes | HostArray, cell_type: str) -> HostArray:
     cells = np.frombuffer(data, _WIRE_DTYPES[cell_type])
     if cell_type == "bfloat16":
-        return np.left_shift(cells, 16, dtype=np.uint32).view(np.float32)
+        return (cells.astype(np.uint32) << 16).view(np.float32)
     return cells.astype(memory_dtype(cell_type))

@@ -23,7 +23,7 @@ from sparkml_gpu.tensor.types import TensorType
 
 FORMATS = ("binary", "literal", "json")
 
-_PIECE_CELLS = 2**18
+_PIECE_CELLS = 2**18  # larger pieces leave the cache; smaller ones pay more to Python
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,10 @@ class Converter:
                 blocks += pc.list_value_length(column).fill_null(0).to_numpy()
             elif pa.types.is_map(column.type):
                 blocks += np.diff(column.offsets)
+            elif column.type in (pa.binary(), pa.large_binary()):
+                blocks += pc.binary_length(column).fill_null(0).to_numpy() // (
+                    16 * self.type.block_size
+                )
             elif column.type in (pa.string(), pa.large_string()):
                 blocks += pc.count_substring(column, "{").fill_null(0).to_numpy()
         pieces = np.cumsum(blocks * self.type.block_size) // _PIECE_CELLS

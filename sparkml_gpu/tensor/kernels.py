@@ -4,6 +4,8 @@ Labels are one Arrow string array with a dimension's labels together: that of `b
 dimension `axis` is item `axis * n_blocks + block`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
@@ -14,26 +16,48 @@ from sparkml_gpu.tensor.types import MAX_CELLS
 BAD = -1
 
 _KEY_BYTES = 7  # of a label in one sort key, which leaves room for their number
+_RUN = 64  # so few keys sort fastest by counting the smaller ones, which vectorizes
 
 
 @helper
-def _copy(source: HostArray, start: int, target: HostArray, at: int, count: int) -> None:
-    # Unsigned indices spare Numba's test for negative ones, so the loop can be vectorized.
-    for step in range(count):
-        target[np.uint64(at + step)] = source[np.uint64(start + step)]
+def _byte(data: HostArray, at: int) -> Any:
+    # Unsigned indices, here and below, spare Numba's test for negative ones.
+    return np.int64(data[np.uint64(at)])
+
+
+@helper
+def _word(data: HostArray, at: int) -> Any:
+    """Eight bytes, big-endian. LLVM makes this a single load."""
+    word = np.int64(0)
+    for step in range(8):
+        word |= _byte(data, at + step) << 56 - 8 * step
+    return word
+
+
+@helper
+def _append(source: HostArray, start: int, target: HostArray, at: int, count: int) -> None:
+    """Copies `count` bytes, and may spoil those after them: whole words suit short labels."""
+    if count <= 32 and start + 32 <= len(source) and at + 32 <= len(target):
+        for done in range(0, count, 8):
+            word = _word(source, start + done)
+            for step in range(8):
+                target[np.uint64(at + done + step)] = word >> 56 - 8 * step & 0xFF
+    else:
+        for step in range(count):
+            target[np.uint64(at + step)] = source[np.uint64(start + step)]
 
 
 @helper
 def _read_int(data: HostArray, at: int, end: int) -> tuple[int, int]:
     """The value, or BAD if the row ends first, and the position after it."""
-    if at < end and data[at] < 0x80:
-        return np.int64(data[at]), at + 1  # type: ignore[return-value]
-    if at + 4 > end:
-        return BAD, end
-    value = 0
-    for step in range(4):
-        value = value << 8 | np.int64(data[at + step])  # type: ignore[assignment]
-    return value & 0x7FFFFFFF, at + 4
+    value, after = BAD, end
+    if at < end and _byte(data, at) < 0x80:
+        value, after = _byte(data, at), at + 1
+    elif at + 4 <= end:
+        value, after = _byte(data, at) & 0x7F, at + 4
+        for step in range(1, 4):
+            value = value << 8 | _byte(data, at + step)
+    return value, after
 
 
 @helper
@@ -134,7 +158,10 @@ def find_blocks(
         at, end = starts[row], ends[row]
         for block in range(block_offsets[row], block_offsets[row + 1]):
             for axis in range(n_mapped):
-                length, at = _read_int(data, at, end)
+                if at < end and _byte(data, at) < 0x80:  # spares the call's reference counting
+                    length, at = _byte(data, at), at + 1
+                else:
+                    length, at = _read_int(data, at, end)
                 label_starts[axis * n_blocks + block] = at
                 label_lengths[axis * n_blocks + block] = length
                 at = end + 1 if length == BAD else at + length
@@ -150,7 +177,7 @@ def find_blocks(
 def gather(data: HostArray, starts: HostArray, offsets: HostArray, target: HostArray) -> None:
     """Copies the bytes at each start to `target`, from offsets[i] to offsets[i + 1]."""
     for item in range(len(starts)):
-        _copy(data, starts[item], target, offsets[item], offsets[item + 1] - offsets[item])
+        _append(data, starts[item], target, offsets[item], offsets[item + 1] - offsets[item])
 
 
 @kernel
@@ -169,7 +196,7 @@ def write_rows(
     offsets = np.empty(len(block_offsets), np.int64)
     offsets[0] = at = 0
     for row in range(len(block_offsets) - 1):
-        _copy(header, 0, target, at, len(header))
+        _append(header, 0, target, at, len(header))
         at += len(header)
         if n_mapped:
             at = _write_int(block_offsets[row + 1] - block_offsets[row], target, at)
@@ -178,9 +205,9 @@ def write_rows(
                 start = label_offsets[axis * n_blocks + block]
                 length = label_offsets[axis * n_blocks + block + 1] - start
                 at = _write_int(length, target, at)
-                _copy(label_bytes, start, target, at, length)
+                _append(label_bytes, start, target, at, length)
                 at += length
-            _copy(wire, block * block_bytes, target, at, block_bytes)
+            _append(wire, block * block_bytes, target, at, block_bytes)
             at += block_bytes
         offsets[row + 1] = at
     return offsets
@@ -189,33 +216,46 @@ def write_rows(
 @helper
 def _sort_key(label_bytes: HostArray, start: int, end: int) -> int:
     """Orders as the next bytes of a label do. The low bits count them, up to one too many."""
-    count = min(end - start, _KEY_BYTES)
-    key = 0
-    for step in range(count):
-        key = key << 8 | np.int64(label_bytes[np.uint64(start + step)])  # type: ignore[assignment]
-    return key << 8 * (_KEY_BYTES - count) + 4 | min(end - start, _KEY_BYTES + 1)
+    first = min(start, len(label_bytes) - 8)
+    key: int = _word(label_bytes, first) << 8 * min(start - first, 7) >> 8 & (1 << 56) - 1
+    beyond = 8 * max(_KEY_BYTES - (end - start), 0)
+    return key >> beyond << beyond + 4 | min(end - start, _KEY_BYTES + 1)
 
 
 @helper
-def _merge_sort(pairs: HostArray, count: int) -> int:
-    """Sorts the (key, item) pairs in pairs[0, :count]. Returns the half that has the result."""
-    side, width = 0, 1
+def _sort_by_key(keys: HostArray, items: HostArray, count: int, ties: HostArray) -> int:
+    """Sorts the first `count` of keys[0] and items[0]. Returns the side, 0 or 1, they end on."""
+    for low in range(0, count, _RUN):
+        size = min(_RUN, count - low)
+        ties[:size] = 0
+        for at in range(low, low + size):
+            key, rank = keys[0, np.uint64(at)], 0
+            for other in range(size):
+                rank += keys[0, np.uint64(low + other)] < key
+            place = np.uint64(low + rank + ties[np.uint64(rank)])
+            ties[np.uint64(rank)] += 1
+            keys[1, place], items[1, place] = key, items[0, np.uint64(at)]
+    side, width = 1, _RUN
     while width < count:
         for low in range(0, count, 2 * width):
             middle, high = min(low + width, count), min(low + 2 * width, count)
-            left, right, at = low, middle, low
-            while left < middle and right < high:  # no branch on the keys: it would mispredict
-                from_right = pairs[side, np.uint64(right), 0] < pairs[side, np.uint64(left), 0]
+            left, right = low, middle
+            for at in range(low, high):
+                from_right = left == middle
+                if left < middle and right < high:
+                    from_right = keys[side, np.uint64(right)] < keys[side, np.uint64(left)]
                 source = np.uint64(right if from_right else left)
-                pairs[1 - side, np.uint64(at), 0] = pairs[side, source, 0]
-                pairs[1 - side, np.uint64(at), 1] = pairs[side, source, 1]
-                left, right, at = left + 1 - from_right, right + from_right, at + 1
-            rest = left if left < middle else right
-            for step in range(high - at):
-                pairs[1 - side, np.uint64(at + step), 0] = pairs[side, np.uint64(rest + step), 0]
-                pairs[1 - side, np.uint64(at + step), 1] = pairs[side, np.uint64(rest + step), 1]
+                keys[1 - side, np.uint64(at)] = keys[side, source]
+                items[1 - side, np.uint64(at)] = items[side, source]
+                left, right = left + 1 - from_right, right + from_right
         side, width = 1 - side, 2 * width
     return side
+
+
+@helper
+def _push(pending: HostArray, at: int, low: int, high: int, axis: int, depth: int) -> int:
+    pending[at, 0], pending[at, 1], pending[at, 2], pending[at, 3] = low, high, axis, depth
+    return at + 1
 
 
 @kernel
@@ -231,39 +271,44 @@ def sort_labels(
     """Sorts each row's part of `order` by label, and marks where labels equal those before.
 
     It sorts by a few bytes at a time, and goes further only within runs that tie.
+    `label_bytes` has at least eight bytes.
     """
     n_blocks = block_offsets[-1]
-    pairs = np.empty((2, longest_row, 2), np.int64)
+    keys, items = np.empty((2, longest_row), np.int64), np.empty((2, longest_row), np.int64)
+    ties = np.empty(_RUN, np.int64)
     pending = np.empty((longest_row // 2 + 1, 4), np.int64)  # disjoint runs of two or more
     for row in range(len(block_offsets) - 1):
-        pending[0, 0], pending[0, 1] = block_offsets[row], block_offsets[row + 1]
-        pending[0, 2], pending[0, 3] = 0, 0
-        n_pending = 1
+        n_pending = _push(pending, 0, block_offsets[row], block_offsets[row + 1], 0, 0)
         while n_pending:
             n_pending -= 1
             low, count = pending[n_pending, 0], pending[n_pending, 1] - pending[n_pending, 0]
             axis, depth = pending[n_pending, 2], pending[n_pending, 3]
-            in_order, previous = True, 0
+            rises, falls, previous = 0, 0, -1
             for at in range(count):
-                block = order[low + at]
-                label = np.uint64(axis * n_blocks + block)
-                end = label_offsets[label + np.uint64(1)]
-                key = _sort_key(label_bytes, label_offsets[label] + depth, end)
-                pairs[0, at, 0], pairs[0, at, 1] = key, block
-                in_order, previous = in_order & (previous <= key), key
-            side = 0 if in_order else _merge_sort(pairs, count)
+                block = order[np.uint64(low + at)]
+                label = axis * n_blocks + block
+                start, end = label_offsets[np.uint64(label)], label_offsets[np.uint64(label + 1)]
+                key = _sort_key(label_bytes, start + depth, end)
+                keys[0, at], items[0, at] = key, block
+                rises, falls, previous = rises + (key > previous), falls + (key < previous), key
+            side = 0
+            if falls:
+                side = _sort_by_key(keys, items, count, ties)
+                for at in range(count):
+                    order[np.uint64(low + at)] = items[side, at]
+            elif rises == count:
+                continue
             run = 0
-            for at in range(count):
-                key, order[low + at] = pairs[side, at, 0], pairs[side, at, 1]
-                if at + 1 < count and pairs[side, at + 1, 0] == key:
+            for after in range(1 if falls or rises > 1 else count, count + 1):
+                key = keys[side, np.uint64(run)]
+                if after < count and keys[side, after] == key:
                     continue
-                label_goes_on = key & 15 > _KEY_BYTES
-                if at > run and (label_goes_on or axis + 1 < n_mapped):
-                    pending[n_pending, 0], pending[n_pending, 1] = low + run, low + at + 1
-                    pending[n_pending, 2] = axis if label_goes_on else axis + 1
-                    pending[n_pending, 3] = depth + _KEY_BYTES if label_goes_on else 0
-                    n_pending += 1
-                else:
-                    for tied in range(run + 1, at + 1):
-                        is_repeat[low + tied] = True
-                run = at + 1
+                if after - run > 1:
+                    first, last = low + run, low + after
+                    if key & 15 > _KEY_BYTES:
+                        n_pending = _push(pending, n_pending, first, last, axis, depth + _KEY_BYTES)
+                    elif axis + 1 < n_mapped:
+                        n_pending = _push(pending, n_pending, first, last, axis + 1, 0)
+                    else:
+                        is_repeat[first + 1 : last] = True
+                run = after

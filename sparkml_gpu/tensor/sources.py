@@ -42,7 +42,12 @@ def source_reader(
 
 
 def is_vector(source: pa.DataType) -> bool:
-    return pa.types.is_struct(source) and source.names == ["type", "size", "indices", "values"]
+    return isinstance(source, pa.StructType) and source.names == [
+        "type",
+        "size",
+        "indices",
+        "values",
+    ]
 
 
 def is_cell_list(source: pa.DataType) -> bool:

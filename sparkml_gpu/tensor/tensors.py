@@ -1,7 +1,7 @@
 """One tensor, and its conversions."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import product
 from types import MappingProxyType
@@ -85,7 +85,7 @@ class Tensor:
         kind = self.type
         stored = kind.mapped + kind.indexed
         order = [stored.index(dimension) for dimension in kind.dimensions]
-        addresses = (
+        addresses: Iterator[Address] = (
             (*labels, *indexes)
             for labels in self._blocks.labels
             for indexes in product(*map(range, kind.shape))

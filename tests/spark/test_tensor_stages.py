@@ -1,0 +1,107 @@
+import json
+import runpy
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("pyspark")
+
+from pyspark.errors import PythonException
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.linalg import Vectors
+
+from sparkml_gpu import InputError
+from sparkml_gpu.feature import TensorDecoder, TensorEncoder
+from sparkml_gpu.tensor import Tensor, TensorType, encode
+
+PAIR = "tensor<float>(x[2])"
+GOOD = encode(Tensor.parse("[1,2]", PAIR))
+
+
+def values(frame, name):
+    return [row[name] for row in frame.collect()]
+
+
+@pytest.mark.parametrize("form", ["binary", "literal", "json"])
+def test_every_kind_of_column_goes_there_and_back(spark, form):
+    cases = {  # column: its value, its literal, and what the two stages need to know
+        "vector": (Vectors.dense(1, -2), f"{PAIR}:[1,-2]", {}),
+        "sparse": (Vectors.sparse(2, {1: 5}), "tensor(k{}):{b:5}", {"labels": ["a", "b"]}),
+        "nested": ([[1.0], [float("inf")]], "tensor(x[2],y[1]):[1,Infinity]", {}),
+        "a.map": ({"é": 1.5, "a": 2.0}, "tensor<bfloat16>(k{}):{'é':1.5,a:2}", {}),
+        "mixed": ({"a": [1.0, 2.0]}, "tensor<int8>(k{},x[2]):{a:0102}", {}),
+    }
+    rows = [[value for value, _, _ in cases.values()], [None] * len(cases)]
+    frame = spark.createDataFrame(rows, list(cases)).coalesce(1)
+    for name, (_, literal, options) in cases.items():
+        shared = {"tensorType": Tensor.parse(literal).type, "format": form, **options}
+        frame = TensorEncoder(inputCol=name, outputCol=f"{name} out", **shared).transform(frame)
+        back = TensorDecoder(inputCol=f"{name} out", outputCol=f"{name} back", **shared)
+        frame = back.transform(frame)
+    full, empty = frame.collect()
+    assert set(empty) == {None}
+    for name, (value, literal, _) in cases.items():
+        write = {"binary": encode, "literal": str, "json": Tensor.to_json}[form]
+        written = full[f"{name} out"]
+        assert (json.loads(written) if form == "json" else written) == write(Tensor.parse(literal))
+        assert full[f"{name} back"] == value
+
+
+def test_cell_structs_and_batches_that_are_cut_in_pieces(spark):
+    kind = "tensor<int8>(j{},k{},x[100000])"
+    cell = "named_struct('j', 'p', 'k', id, 'x', id, 'value', 7)"
+    frame = spark.range(0, 8, 1, 1).selectExpr("id", f"array({cell}) as cells")
+    frame = TensorEncoder(inputCol="cells", outputCol="bytes", tensorType=kind).transform(frame)
+    frame = TensorDecoder(inputCol="bytes", outputCol="back", tensorType=kind).transform(frame)
+    found = frame.selectExpr("filter(back, cell -> cell.value != 0) as cells")
+    assert values(found, "cells") == [[("p", str(row), row, 7)] for row in range(8)]
+
+
+def test_a_bad_row_is_named_skipped_or_null(spark):
+    rows = [("good", GOOD), ("null", None), ("cut", GOOD[:-1])]
+    frame = spark.createDataFrame(rows, "name string, bytes binary").coalesce(1)
+    stage = TensorDecoder(inputCol="bytes", outputCol="v", tensorType=PAIR, idCol="name")
+    message = r"Column 'bytes', row 2 of partition 0 \(name = 'cut'\): .*too short.* at byte 6"
+    with pytest.raises(PythonException, match=message):
+        stage.transform(frame).collect()
+    good = Vectors.dense(1, 2)
+    assert values(stage.setHandleInvalid("keep").transform(frame), "v") == [good, None, None]
+    assert values(stage.setHandleInvalid("skip").transform(frame), "name") == ["good", "null"]
+
+
+@pytest.mark.parametrize(
+    ("stage", "params", "message"),
+    [
+        (TensorEncoder, {"tensorType": None}, "needs tensorType"),
+        (TensorEncoder, {"tensorType": "tensor(x[])"}, "needs a size"),
+        (TensorEncoder, {"inputCol": "absent"}, "not among the columns"),
+        (TensorEncoder, {"outputCol": "data"}, "already exists"),
+        (TensorEncoder, {"tensorType": "tensor(k{},x[2])"}, "map<string,array<number>>"),
+        (TensorEncoder, {"labels": ["a", "b"]}, "labels is only for vectors"),
+        (TensorEncoder, {"labels": ["a", "a"]}, "all different"),
+        (TensorEncoder, {"useHex": True}, "useHex is set"),
+        (TensorDecoder, {}, "must be binary for format binary"),
+        (TensorDecoder, {"inputCol": "data", "outputType": "map"}, "can be vector or array"),
+        (TensorDecoder, {"inputCol": "data", "vectorSize": 2}, "only for vectors"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_job(spark, stage, params, message):
+    frame = spark.range(1).selectExpr("array(1, 2) as pair", "binary('') as data")
+    with pytest.raises(InputError, match=message):
+        stage(**{"inputCol": "pair", "tensorType": PAIR, **params}).transform(frame)
+
+
+def test_stages_save_and_load_alone_and_in_a_pipeline(spark, tmp_path):
+    shared = {"tensorType": TensorType.parse("tensor(k{})"), "format": "json"}
+    there = TensorEncoder(inputCol="v", outputCol="json", labels=["é", "b"], **shared)
+    back = TensorDecoder(inputCol="json", outputCol="back", **shared)
+    there.save(str(tmp_path / "alone"))
+    loaded = TensorEncoder.load(str(tmp_path / "alone"))
+    assert (loaded.uid, loaded.extractParamMap()) == (there.uid, there.extractParamMap())
+    [metadata] = (tmp_path / "alone" / "metadata").glob("part-*")
+    assert json.loads(metadata.read_text())["class"] == "sparkml_gpu.feature.TensorEncoder"
+
+    frame = spark.createDataFrame([(Vectors.dense(1, 2),)], ["v"]).coalesce(1)
+    Pipeline(stages=[there, back]).fit(frame).save(str(tmp_path / "pipeline"))
+    model = PipelineModel.load(str(tmp_path / "pipeline"))
+    assert values(model.transform(frame), "back") == [{"é": 1, "b": 2}]
