@@ -1,13 +1,14 @@
 """What differs between Spark versions."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import cast
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import Column, functions
+from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.pandas.functions import pandas_udf
-from pyspark.sql.types import DataType
+from pyspark.sql.types import DataType, StructField, StructType
 
 BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
 
@@ -31,3 +32,34 @@ def batch_udf(function: BatchFunction, result_type: DataType, columns: list[Colu
 
     result: Column = pandas_udf(on_pandas, result_type)(rows)  # type: ignore[call-overload]
     return result
+
+
+def with_batch_column(
+    frame: DataFrame, result: StructField, function: BatchFunction, columns: list[Column]
+) -> DataFrame:
+    """Adds a column as `batch_udf` would, but never through pandas, which spoils maps and NaN.
+
+    Before Spark 4.1 the price is that the frame's other columns cross to Python too.
+    """
+    if hasattr(functions, "arrow_udf"):
+        return frame.withColumn(result.name, batch_udf(function, result.dataType, columns))
+    names = [f"c{at}" for at in range(len(frame.columns) + 1)]  # mapInArrow trips on dots
+
+    def on_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        waiting: deque[pa.RecordBatch] = deque()
+
+        def arguments() -> Iterator[pa.StructArray]:
+            for batch in batches:
+                waiting.append(batch)
+                yield batch.columns[-1]
+
+        for piece in function(arguments()):  # a batch's result may come in several pieces
+            batch = waiting.popleft()
+            if len(piece) < len(batch):
+                waiting.appendleft(batch.slice(len(piece)))
+            yield pa.record_batch([*batch.slice(0, len(piece)).columns[:-1], piece], names)
+
+    fields = zip(names, [*frame.schema, result], strict=True)
+    schema = StructType([StructField(n, f.dataType, f.nullable, f.metadata) for n, f in fields])
+    sent = frame.select("*", functions.struct(*columns)).toDF(*names)
+    return sent.mapInArrow(on_batches, schema).toDF(*frame.columns, result.name)

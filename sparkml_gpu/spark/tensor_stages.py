@@ -16,7 +16,7 @@ from pyspark.sql.types import BinaryType, StringType, StructField
 
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge
-from sparkml_gpu.spark.compat import batch_udf
+from sparkml_gpu.spark.compat import with_batch_column
 from sparkml_gpu.spark.params import Declared, StageParams, choice, getter, setter, whole_number
 from sparkml_gpu.spark.persistence import Persistent
 from sparkml_gpu.tensor.batches import BadRows
@@ -91,7 +91,7 @@ class _TensorStage(StageParams, HasInputCol, HasOutputCol, Transformer, Persiste
         task = partial(_convert, converter, field.name, id_name, handling != "error")
         result = converter.result_type
         result_type = VectorUDT() if is_vector(result) else from_arrow_type(result)
-        converted = dataset.withColumn(output, batch_udf(task, result_type, sent))
+        converted = with_batch_column(dataset, StructField(output, result_type), task, sent)
         if handling == "skip":
             return converted.where(source.isNull() | bridge.column(output).isNotNull())
         return converted

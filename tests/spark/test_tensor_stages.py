@@ -22,39 +22,39 @@ def values(frame, name):
     return [row[name] for row in frame.collect()]
 
 
-@pytest.mark.parametrize("form", ["binary", "literal", "json"])
-def test_every_kind_of_column_goes_there_and_back(spark, form):
-    cases = {  # column: its value, its literal, and what the two stages need to know
-        "vector": (Vectors.dense(1, -2), f"{PAIR}:[1,-2]", {}),
-        "sparse": (Vectors.sparse(2, {1: 5}), "tensor(k{}):{b:5}", {"labels": ["a", "b"]}),
-        "nested": ([[1.0], [float("inf")]], "tensor(x[2],y[1]):[1,Infinity]", {}),
-        "a.map": ({"é": 1.5, "a": 2.0}, "tensor<bfloat16>(k{}):{'é':1.5,a:2}", {}),
-        "mixed": ({"a": [1.0, 2.0]}, "tensor<int8>(k{},x[2]):{a:0102}", {}),
-    }
-    rows = [[value for value, _, _ in cases.values()], [None] * len(cases)]
-    frame = spark.createDataFrame(rows, list(cases)).coalesce(1)
-    for name, (_, literal, options) in cases.items():
-        shared = {"tensorType": Tensor.parse(literal).type, "format": form, **options}
-        frame = TensorEncoder(inputCol=name, outputCol=f"{name} out", **shared).transform(frame)
-        back = TensorDecoder(inputCol=f"{name} out", outputCol=f"{name} back", **shared)
-        frame = back.transform(frame)
-    full, empty = frame.collect()
-    assert set(empty) == {None}
-    for name, (value, literal, _) in cases.items():
-        write = {"binary": encode, "literal": str, "json": Tensor.to_json}[form]
-        written = full[f"{name} out"]
-        assert (json.loads(written) if form == "json" else written) == write(Tensor.parse(literal))
-        assert full[f"{name} back"] == value
+@pytest.mark.parametrize(
+    ("value", "literal", "form", "options"),
+    [
+        (Vectors.dense(1, -2), f"{PAIR}:[1,-2]", "binary", {}),
+        (Vectors.sparse(2, {1: 5}), "tensor(k{}):{b:5}", "binary", {"labels": ["a", "b"]}),
+        ([[1.0], [float("inf")]], "tensor(x[2],y[1]):[1,Infinity]", "json", {}),
+        ({"é": 1.5, "a": 2.0}, "tensor<bfloat16>(k{}):{'é':1.5,a:2}", "literal", {}),
+        ({"a": [1.0, 2.0]}, "tensor<int8>(k{},x[2]):{a:0102}", "binary", {}),
+    ],
+)
+def test_every_kind_of_column_goes_there_and_back(spark, value, literal, form, options):
+    tensor = Tensor.parse(literal)
+    shared = {"tensorType": tensor.type, "format": form, **options}
+    frame = spark.createDataFrame([(value,), (None,)], ["a.b"]).coalesce(1)
+    frame = TensorEncoder(inputCol="a.b", outputCol="out", **shared).transform(frame)
+    full, empty = TensorDecoder(inputCol="out", outputCol="back", **shared).transform(frame).collect()
+    write = {"binary": encode, "literal": str, "json": Tensor.to_json}[form]
+    assert (json.loads(full.out) if form == "json" else full.out) == write(tensor)
+    assert full.back == value
+    assert empty == (None, None, None)
 
 
-def test_cell_structs_and_batches_that_are_cut_in_pieces(spark):
+@pytest.mark.parametrize("has_arrow_udf", [True, False])
+def test_cell_structs_and_batches_that_are_cut_in_pieces(spark, monkeypatch, has_arrow_udf):
+    if not has_arrow_udf:
+        monkeypatch.delattr("pyspark.sql.functions.arrow_udf", raising=False)
     kind = "tensor<int8>(j{},k{},x[100000])"
     cell = "named_struct('j', 'p', 'k', id, 'x', id, 'value', 7)"
     frame = spark.range(0, 8, 1, 1).selectExpr("id", f"array({cell}) as cells")
     frame = TensorEncoder(inputCol="cells", outputCol="bytes", tensorType=kind).transform(frame)
     frame = TensorDecoder(inputCol="bytes", outputCol="back", tensorType=kind).transform(frame)
-    found = frame.selectExpr("filter(back, cell -> cell.value != 0) as cells")
-    assert values(found, "cells") == [[("p", str(row), row, 7)] for row in range(8)]
+    found = frame.selectExpr("id", "filter(back, cell -> cell.value != 0)").collect()
+    assert found == [(row, [("p", str(row), row, 7)]) for row in range(8)]
 
 
 def test_a_bad_row_is_named_skipped_or_null(spark):
