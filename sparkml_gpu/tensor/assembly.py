@@ -10,7 +10,7 @@ from sparkml_gpu.tensor import kernels
 from sparkml_gpu.tensor.batches import BadRows, TensorBatch, rows_of
 from sparkml_gpu.tensor.blocks import repeated, repeats
 from sparkml_gpu.tensor.cells import memory_dtype, narrow
-from sparkml_gpu.tensor.types import MAX_CELLS, TensorType
+from sparkml_gpu.tensor.types import MAX_CELLS, TensorType, too_many_cells
 
 
 def from_blocks(
@@ -101,4 +101,4 @@ def _check_utf8(labels: pa.Array, offsets: HostArray) -> None:
 def _check_cell_counts(kind: TensorType, offsets: HostArray) -> None:
     counts = np.diff(offsets) * kind.block_size
     if len(rows := np.flatnonzero(counts > MAX_CELLS)):
-        raise BadRows(f"A tensor has {counts[rows[0]]} cells, and the limit is {MAX_CELLS}", rows)
+        raise BadRows(str(too_many_cells(counts[rows[0]])), rows)

@@ -182,4 +182,5 @@ def _array(values: Any, max_depth: int) -> HostArray:
         if any(not isinstance(item, list | tuple) or len(item) != shape[-1] for item in level):
             raise InputError(f"The lists in {shown(values)} differ in length")
         level = list(chain.from_iterable(level))
-    return np.array([_number(value) for value in level], np.float64).reshape(shape)
+    floats = level if set(map(type, level)) == {float} else list(map(_number, level))
+    return np.array(floats, np.float64).reshape(shape)

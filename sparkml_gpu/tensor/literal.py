@@ -1,5 +1,6 @@
 """Reads tensor literals. It recurses only as deep as the type has dimensions."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -24,10 +25,16 @@ def read_literal(text: str, wanted: TensorType | None) -> Blocks:
         blocks = parser.tensor(wanted)
     except InputError as error:
         raise InputError(f"{error}, at character {parser.at}") from None
-    if wanted is None:
-        return blocks
     kind = assigned(blocks.type, wanted)
+    if kind is blocks.type:
+        return blocks
     return Blocks(kind, blocks.labels, narrow(blocks.cells, kind.cell_type))
+
+
+@functools.lru_cache(maxsize=16)  # a column repeats its type in every row
+def _read_type(text: str) -> tuple[Sequence[Dimension], TensorType]:
+    written, cell_type = parse_as_written(text)
+    return written, TensorType(written, cell_type)
 
 
 class _Parser:
@@ -39,8 +46,7 @@ class _Parser:
     def tensor(self, kind: TensorType | None) -> Blocks:
         written: Sequence[Dimension] = kind.dimensions if kind else ()
         if prefix := _TYPE.match(self._text, self.at):
-            written, cell_type = parse_as_written(prefix[0])
-            kind = TensorType(written, cell_type)
+            written, kind = _read_type(prefix[0])
             self._move_to(prefix.end())
             self._expect(":")
         if _VERBOSE.match(self._text, self.at):

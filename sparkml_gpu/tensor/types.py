@@ -131,7 +131,7 @@ def as_type(kind: TensorType | str) -> TensorType:
 
 def assigned(found: TensorType, wanted: TensorType | None) -> TensorType:
     """The type that a tensor of type `found` has once it is read as `wanted`."""
-    if wanted is None:
+    if wanted is None or wanted == found:
         return found
     if not found.is_assignable_to(wanted):
         raise TypeMismatch(
@@ -168,4 +168,8 @@ def check_dimension_count(count: int) -> None:
 
 def check_cell_count(count: int) -> None:
     if count > MAX_CELLS:
-        raise InputError(f"A tensor has {count} cells, and the limit is {MAX_CELLS}")
+        raise too_many_cells(count)
+
+
+def too_many_cells(count: int) -> InputError:
+    return InputError(f"A tensor has {count} cells, and the limit is {MAX_CELLS}")

@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from pyspark.ml.linalg import Vectors
 
 from sparkml_gpu import InputError
 from sparkml_gpu.feature import TensorDecoder, TensorEncoder
-from sparkml_gpu.tensor import Tensor, TensorType, encode
+from sparkml_gpu.tensor import Tensor, TensorType, decode, encode
 
 PAIR = "tensor<float>(x[2])"
 GOOD = encode(Tensor.parse("[1,2]", PAIR))
@@ -37,7 +38,9 @@ def test_every_kind_of_column_goes_there_and_back(spark, value, literal, form, o
     shared = {"tensorType": tensor.type, "format": form, **options}
     frame = spark.createDataFrame([(value,), (None,)], ["a.b"]).coalesce(1)
     frame = TensorEncoder(inputCol="a.b", outputCol="out", **shared).transform(frame)
-    full, empty = TensorDecoder(inputCol="out", outputCol="back", **shared).transform(frame).collect()
+    full, empty = (
+        TensorDecoder(inputCol="out", outputCol="back", **shared).transform(frame).collect()
+    )
     write = {"binary": encode, "literal": str, "json": Tensor.to_json}[form]
     assert (json.loads(full.out) if form == "json" else full.out) == write(tensor)
     assert full.back == value
@@ -57,7 +60,7 @@ def test_cell_structs_and_batches_that_are_cut_in_pieces(spark, monkeypatch, has
     assert found == [(row, [("p", str(row), row, 7)]) for row in range(8)]
 
 
-def test_a_bad_row_is_named_skipped_or_null(spark):
+def test_a_bad_row_is_named_skipped_or_null(spark, capsys):
     rows = [("good", GOOD), ("null", None), ("cut", GOOD[:-1])]
     frame = spark.createDataFrame(rows, "name string, bytes binary").coalesce(1)
     stage = TensorDecoder(inputCol="bytes", outputCol="v", tensorType=PAIR, idCol="name")
@@ -66,7 +69,10 @@ def test_a_bad_row_is_named_skipped_or_null(spark):
         stage.transform(frame).collect()
     good = Vectors.dense(1, 2)
     assert values(stage.setHandleInvalid("keep").transform(frame), "v") == [good, None, None]
-    assert values(stage.setHandleInvalid("skip").transform(frame), "name") == ["good", "null"]
+    skipped = stage.setHandleInvalid("skip").transform(frame)
+    assert skipped.select("name", "v").collect() == [("good", good), ("null", None)]
+    skipped.explain()
+    assert len(re.findall("ArrowEvalPython|MapInArrow", capsys.readouterr().out)) == 1
 
 
 @pytest.mark.parametrize(
@@ -105,3 +111,18 @@ def test_stages_save_and_load_alone_and_in_a_pipeline(spark, tmp_path):
     Pipeline(stages=[there, back]).fit(frame).save(str(tmp_path / "pipeline"))
     model = PipelineModel.load(str(tmp_path / "pipeline"))
     assert values(model.transform(frame), "back") == [{"é": 1, "b": 2}]
+
+
+def test_the_example_trains_on_decoded_tensors_and_writes_a_feed(spark, tmp_path):
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "vespa_feed.py"))
+    log = example["made_up_log"](spark, 500).coalesce(1)
+    example["write_feed"](log, str(tmp_path / "feed"))
+    [part] = (tmp_path / "feed").glob("part-*")
+    errors = []
+    for line, row in zip(part.read_text().splitlines(), log.collect(), strict=True):
+        put, kind = json.loads(line), "tensor<bfloat16>(x[8])"
+        assert put["put"] == f"id:shop:item::{row.id}"
+        embedding = Tensor.from_json(put["fields"]["embedding"], kind)
+        assert embedding == Tensor.from_numpy(decode(row.logged).to_numpy(), kind)
+        errors.append(abs(put["fields"]["score"] - row.rating))
+    assert sum(errors) / len(errors) < 0.3  # the mean alone is off by 0.9

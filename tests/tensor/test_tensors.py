@@ -1,4 +1,6 @@
 import copy
+import doctest
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,3 +60,10 @@ def test_the_most_dimensions_work():
 def test_bad_conversions_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_the_manual_is_right():
+    manual = Path(__file__).parents[2] / "docs" / "tensors.md"
+    failed, attempted = doctest.testfile(str(manual), module_relative=False)
+    assert attempted
+    assert not failed
