@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: test lint bench demo gpu-check need-python need-java need-g++
+.PHONY: test lint bench demo gpu-check tensor-conformance tensor-fuzz need-python need-java need-g++
 
 test: lint | need-java need-g++
 	$(BIN)/python -m pytest -q
@@ -22,6 +22,17 @@ demo: $(VENV)/.demo | need-java
 
 bench: $(VENV)/.dev | need-java
 	$(BIN)/python -m benchmarks.boosting
+	$(BIN)/python -m benchmarks.tensor_codec
+
+tensor-conformance: $(VENV)/.dev
+	$(BIN)/python -m tests.tensor.conformance $(or $(SPEC),$(error Set SPEC to Vespa's test_spec.json))
+
+# Half the time with the kernels as Python, whose branches the fuzzer sees; half compiled.
+FUZZ_SECONDS ?= 600
+tensor-fuzz: $(VENV)/.fuzz
+	for interpreted in 1 0; do NUMBA_DISABLE_JIT=$$interpreted $(BIN)/python -m tests.tensor.fuzz \
+		build/fuzz/corpus -artifact_prefix=build/fuzz/ -max_len=400 -timeout=10 \
+		-max_total_time=$$(($(FUZZ_SECONDS) / 2)) || exit; done
 
 # For a GPU host without Spark, Java or a network: it installs nothing.
 gpu-check: GPU_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))
