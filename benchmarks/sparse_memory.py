@@ -28,7 +28,8 @@ def peak_megabytes(parent):
     """Of each process below `parent`, from Linux's own high-water mark."""
     children = subprocess.run(["pgrep", "-P", str(parent)], capture_output=True, text=True)
     for pid in children.stdout.split():
-        yield int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) // 1024
+        status = Path(f"/proc/{pid}/status").read_text()
+        yield from (int(peak) // 1024 for peak in re.findall(r"VmHWM:\s*(\d+)", status))
         yield from peak_megabytes(pid)
 
 
