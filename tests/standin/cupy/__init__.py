@@ -3,7 +3,7 @@
 It proves logic, never speed. Add to it only what real CuPy has, with the same signature.
 """
 
-from cupy import cuda, linalg, standin
+from cupy import cuda, lib, linalg, standin
 from cupy._array import asarray, asnumpy, empty, empty_like, from_dlpack, from_numpy, ndarray, zeros
 from cupy._launch import RawModule
 from cupy._memory import get_default_memory_pool, get_default_pinned_memory_pool
@@ -18,6 +18,7 @@ __all__ = [
     "from_dlpack",
     "get_default_memory_pool",
     "get_default_pinned_memory_pool",
+    "lib",
     "linalg",
     "ndarray",
     "standin",
@@ -26,6 +27,7 @@ __all__ = [
 
 # Routines that mean in CuPy what they mean in NumPy. To offer another, name it here.
 _LIKE_NUMPY = """
+    broadcast_to log
     arange argsort ascontiguousarray concatenate copyto cumsum dot full isfinite isnan lexsort
     matmul maximum minimum ones searchsorted sort sqrt stack take take_along_axis where zeros_like
     unpackbits

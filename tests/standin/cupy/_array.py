@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cupy import _memory, _stream, standin
+from cupy.cuda.device import Device
 
 _DTYPE_CODES = "?bhilqBHILQefdFD"
 
@@ -28,6 +29,7 @@ class ndarray:
     flags = property(lambda self: self._values.flags)
     data = property(lambda self: _memory.MemoryPointer(self._values))
     T = property(lambda self: ndarray(self._values.T))
+    device = property(lambda self: Device())
 
     @property
     def __cuda_array_interface__(self):

@@ -15,3 +15,8 @@ class Device:
     @property
     def attributes(self):
         return {"MultiProcessorCount": 4, "MaxSharedMemoryPerBlockOptin": MAX_SHARED_BYTES}
+
+    __enter__ = use
+
+    def __exit__(self, *exception):
+        pass

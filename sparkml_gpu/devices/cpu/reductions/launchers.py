@@ -1,0 +1,206 @@
+"""Cuts an array into pieces that the skeletons can read, and shares them among threads."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.cpu.device import CpuDevice
+from sparkml_gpu.devices.cpu.reductions import skeletons
+from sparkml_gpu.devices.cpu.reductions.folds import COMPARING
+from sparkml_gpu.devices.cpu.reductions.states import MAX_LANES
+from sparkml_gpu.devices.reduction_kernels import (
+    IDENTITIES,
+    PLACE_FOLDS,
+    ReductionKernels,
+    States,
+    empty_states,
+    state_type,
+)
+from sparkml_gpu.devices.walks import Span, Walk
+
+_CACHED_VALUES = 1 << 18  # a piece that is copied, or read by several folds, stays in the cache
+_STREAMED_VALUES = 1 << 22  # any other only has to outweigh the cost of a call
+_SHORT_RUN = 96  # fewer values an output do not pay for setting up lanes
+_STEPS_PER_LANE = 8  # at least, or merging the lanes costs more than filling them
+
+
+class _Range(NamedTuple):
+    """Consecutive outputs or places that are a box in their spans."""
+
+    start: int
+    size: int
+    box: tuple[slice, ...]
+
+
+class CpuReductionKernels(ReductionKernels):
+    device: CpuDevice
+    xp = np
+    block_values = 0
+
+    def __init__(self, device: CpuDevice) -> None:
+        self.device = device
+
+    def fold_segments(
+        self, fold: str, x: HostArray, y: HostArray | None, offsets: HostArray
+    ) -> HostArray:
+        states = np.empty((len(IDENTITIES[fold]), len(offsets) - 1))
+        run = _compiled(skeletons.fold_segments, fold, x.dtype)
+        partner = x if y is None else y.astype(x.dtype, casting="safe", copy=False)
+
+        def work(_: int, start: int, stop: int) -> None:
+            run(x, partner, offsets[start : stop + 1], states[:, start:stop])
+
+        self.device.spread(
+            len(offsets) - 1, work, 1 + _CACHED_VALUES * len(offsets) // (x.size + 1)
+        )
+        return states
+
+    def add_sparse_products(
+        self, offsets: HostArray, indices: HostArray, values: HostArray, sums: HostArray
+    ) -> None:
+        skeletons.add_sparse_products(offsets, indices, values, sums)
+
+    def _readable(self, array: HostArray, work_type: np.dtype[Any]) -> HostArray:
+        return array  # converted a piece at a time
+
+    def _fold_walk(
+        self, folds: Sequence[str], x: HostArray, y: HostArray, walk: Walk, work_type: np.dtype[Any]
+    ) -> States:
+        pieces = _Pieces(folds, x, y, walk, work_type)
+        outputs, places, dtype = pieces.outputs, pieces.places, state_type(work_type)
+        if len(outputs) >= min(self.device.threads, len(places)):
+            states = {f: np.empty((len(IDENTITIES[f]), walk.n_outputs), dtype) for f in folds}
+            self.device.spread(
+                len(outputs), lambda _, a, b: pieces.fold(outputs[a:b], places, states)
+            )
+            return states
+        first, *others = shares = [
+            {fold: empty_states(fold, (walk.n_outputs,), dtype) for fold in folds}
+            for _ in range(self.device.threads)
+        ]
+        self.device.spread(
+            len(places), lambda i, a, b: pieces.fold(outputs, places[a:b], shares[i])
+        )
+        for other, fold in itertools.product(others, folds):
+            merge_states(fold, first[fold], other[fold])
+        return first
+
+
+def merge_states(
+    fold: str, states: HostArray, parts: HostArray, outputs: HostArray | None = None
+) -> None:
+    """Merges `parts[:, i]` into `states[:, outputs[i]]`; by default, into `states[:, i]`."""
+    outputs = np.arange(parts.shape[1]) if outputs is None else outputs.astype(np.int64, copy=False)
+    _compiled(skeletons.merge_into, fold, states.dtype)(parts, outputs, states)
+
+
+class _Pieces:
+    """A piece is some outputs by some places. It is copied only if no skeleton can read it."""
+
+    def __init__(
+        self, folds: Sequence[str], x: HostArray, y: HostArray, walk: Walk, work_type: np.dtype[Any]
+    ) -> None:
+        spans = walk.kept + walk.reduced
+        shape, x_strides, y_strides = zip(*spans, strict=True)
+        self._arrays = [as_strided(x, shape, x_strides)]
+        if y is not x:
+            self._arrays.append(as_strided(y, shape, y_strides))
+        self._type = work_type
+        self._n_kept = len(walk.kept)
+        self._across = walk.outputs_adjacent
+        self._short = not self._across and walk.n_places < _SHORT_RUN
+        skeleton = skeletons.fold_segments if self._short else skeletons.fold_lanes
+        self._runs = {fold: _compiled(skeleton, fold, work_type) for fold in folds}
+
+        inner = walk.kept[-1] if self._across else walk.reduced[-1]
+        in_place = (
+            len(spans) <= 3
+            and x.dtype == y.dtype == work_type
+            and inner.x_stride == inner.y_stride == x.itemsize
+        )
+        streamed = in_place and len(folds) == 1 and not self._short
+        n_values = _STREAMED_VALUES if streamed else _CACHED_VALUES
+        n_places = min(
+            walk.n_places, n_values // (min(inner.size, MAX_LANES) if self._across else 1)
+        )
+        self.places = _ranges(walk.reduced, n_places)
+        self.outputs = _ranges(walk.kept, n_values // n_places)
+        if self._short:
+            self._offsets = np.arange(self.outputs[0].size + 1) * n_places
+
+    def fold(self, outputs: list[_Range], places: list[_Range], states: States) -> None:
+        for some, part in itertools.product(outputs, places):
+            boxes = [array[some.box + part.box] for array in self._arrays]
+            if self._short:
+                pieces = [np.require(box, self._type, "CA").reshape(-1) for box in boxes]
+                arguments: tuple[Any, ...] = (self._offsets[: some.size + 1],)
+            else:
+                pieces = [self._as_tables(box, some.size, part.size) for box in boxes]
+                arguments = (_stack(pieces), part.start)
+            for fold, run in self._runs.items():
+                run(pieces[0], pieces[-1], *arguments, states[fold][:, some.start :])
+
+    def _as_tables(self, box: HostArray, n_outputs: int, n_places: int) -> HostArray:
+        if self._across:
+            last, width = self._n_kept - 1, box.shape[self._n_kept - 1]
+            order = (*range(last), *range(last + 1, box.ndim), last)
+            tables = box.transpose(order).reshape(n_outputs // width, 1, n_places, width)
+        else:
+            run = box.shape[-1] if box.shape[-1] >= _SHORT_RUN else n_places
+            tables = box.reshape(n_outputs, -1, run, 1)
+        contiguous = tables.strides[3 if self._across else 2] == tables.itemsize
+        if contiguous and tables.dtype == self._type and tables.flags.aligned:
+            return tables
+        return tables.astype(self._type, order="C")
+
+
+def _stack(pieces: list[HostArray]) -> int:
+    _, n_pages, n_rows, width = pieces[0].shape
+    if any(piece.strides[2] != width * piece.itemsize for piece in pieces):
+        return 1
+    most = min(MAX_LANES // width, n_rows // 4, n_pages * n_rows // _STEPS_PER_LANE)
+    return 1 << max(most.bit_length() - 1, 0)
+
+
+def _ranges(spans: tuple[Span, ...], most: int) -> list[_Range]:
+    """Cuts the spans, in C order, into boxes of at most `most` items."""
+    cuts = []
+    for span in reversed(spans):
+        length = max(1, min(span.size, most))
+        cuts.append([slice(at, min(at + length, span.size)) for at in range(0, span.size, length)])
+        most //= span.size
+    ranges, start = [], 0
+    for box in itertools.product(*reversed(cuts)):
+        ranges.append(_Range(start, math.prod(cut.stop - cut.start for cut in box), box))
+        start += ranges[-1].size
+    return ranges
+
+
+@functools.cache
+def _compiled(skeleton: Any, fold: str, work_type: np.dtype[Any]) -> Callable[..., None]:
+    """A skeleton with its fold. One signature serves all layouts, and a call checks no type."""
+    identity = list(empty_states(fold, (), state_type(work_type)))
+    if fold in COMPARING:
+        identity[0] = work_type.type(identity[0])
+    if fold in PLACE_FOLDS:
+        identity[1] = np.int64(0)
+
+    def array(dtype: Any, rank: int) -> Any:
+        return numba.types.Array(numba.from_dtype(np.dtype(dtype)), rank, "A")
+
+    tables, flat, whole = array(work_type, 4), array(work_type, 1), numba.int64
+    states = array(state_type(work_type), 2)
+    between = {
+        skeletons.fold_lanes: (tables, tables, whole, whole),
+        skeletons.fold_segments: (flat, flat, array(np.int64, 1)),
+        skeletons.merge_into: (states, array(np.int64, 1)),
+    }[skeleton]
+    signature = (numba.types.literal(fold), numba.typeof(tuple(identity)), *between, states)
+    return functools.partial(skeleton.compile(signature), fold, tuple(identity))
