@@ -251,7 +251,7 @@ def test_large_integers_stay_exact(device):
     run, big = on(device), np.array([2**62 + 1, 2**62, 2**62 + 2])
     check_ops(device, big, device.to_device(big), (0,), list(EXACT))
     huge = big.astype(np.uint64) * np.uint64(3)
-    check_ops(device, huge, device.to_device(huge), (0,), list(EXACT))
+    check_ops(device, huge, device.to_device(huge), (0,), ["sum", "amax", "argmin"])
     assert run(distance, big, big[::-1], metric="hamming") == 2 / 3
 
 

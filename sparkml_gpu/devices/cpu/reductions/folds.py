@@ -1,11 +1,13 @@
 """Each fold as a step and a merge. `cuda/reductions/folds.cuh` has the same ones.
 
-A step gets x and y in the type of the state's first slot. Choose with `a if c else b` and `|`, not
-with branches, so that loops over lanes become vector code.
+A step gets x and y in the type of the state's first slot, and places in any order. Choose with
+`a if c else b` and `|`, not with branches, so that loops over lanes become vector code.
 """
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from sparkml_gpu.devices.cpu.jit import helper
 from sparkml_gpu.devices.cpu.portable import exp, log
@@ -80,16 +82,6 @@ def _above(x: Any, best: Any) -> Any:
 
 
 @helper
-def _argmin(state: State, x: Any, y: Any, place: int) -> State:
-    return (x, place) if _below(x, state[0]) else state
-
-
-@helper
-def _argmax(state: State, x: Any, y: Any, place: int) -> State:
-    return (x, place) if _above(x, state[0]) else state
-
-
-@helper
 def _first_lowest(a: State, b: State) -> State:
     return b if _below(b[0], a[0]) | ((not _below(a[0], b[0])) & (b[1] < a[1])) else a
 
@@ -97,6 +89,16 @@ def _first_lowest(a: State, b: State) -> State:
 @helper
 def _first_highest(a: State, b: State) -> State:
     return b if _above(b[0], a[0]) | ((not _above(a[0], b[0])) & (b[1] < a[1])) else a
+
+
+@helper
+def _argmin(state: State, x: Any, y: Any, place: int) -> State:
+    return _first_lowest(state, (x, np.int32(place)))
+
+
+@helper
+def _argmax(state: State, x: Any, y: Any, place: int) -> State:
+    return _first_highest(state, (x, np.int32(place)))
 
 
 @helper

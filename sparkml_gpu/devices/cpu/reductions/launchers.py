@@ -28,6 +28,8 @@ from sparkml_gpu.devices.walks import Span, Walk
 _CACHED_VALUES = 1 << 18  # a piece that is copied, or read by several folds, stays in the cache
 _STREAMED_VALUES = 1 << 22  # any other only has to outweigh the cost of a call
 _SHORT_RUN = 96  # fewer values an output do not pay for setting up lanes
+_NARROW_RUN = 16  # a run that would fill fewer lanes is copied
+_STACKED_LANES = 256  # wider lines make the prefetcher change streams too seldom
 _STEPS_PER_LANE = 8  # at least, or merging the lanes costs more than filling them
 
 
@@ -74,23 +76,28 @@ class CpuReductionKernels(ReductionKernels):
         self, folds: Sequence[str], x: HostArray, y: HostArray, walk: Walk, work_type: np.dtype[Any]
     ) -> States:
         pieces = _Pieces(folds, x, y, walk, work_type)
-        outputs, places, dtype = pieces.outputs, pieces.places, state_type(work_type)
+        outputs, places = pieces.outputs, pieces.places
+        shares: dict[int, States] = {}  # by first range of places
+
+        def new_states() -> States:
+            dtype = state_type(work_type)
+            return {f: np.empty((len(IDENTITIES[f]), walk.n_outputs), dtype) for f in folds}
+
+        def fold_outputs(_: int, start: int, stop: int) -> None:
+            pieces.fold(outputs[start:stop], places, shares[0])
+
+        def fold_places(_: int, start: int, stop: int) -> None:
+            shares[start] = new_states()
+            pieces.fold(outputs, places[start:stop], shares[start])
+
         if len(outputs) >= min(self.device.threads, len(places)):
-            states = {f: np.empty((len(IDENTITIES[f]), walk.n_outputs), dtype) for f in folds}
-            self.device.spread(
-                len(outputs), lambda _, a, b: pieces.fold(outputs[a:b], places, states)
-            )
-            return states
-        first, *others = shares = [
-            {fold: empty_states(fold, (walk.n_outputs,), dtype) for fold in folds}
-            for _ in range(self.device.threads)
-        ]
-        self.device.spread(
-            len(places), lambda i, a, b: pieces.fold(outputs, places[a:b], shares[i])
-        )
-        for other, fold in itertools.product(others, folds):
-            merge_states(fold, first[fold], other[fold])
-        return first
+            shares[0] = new_states()
+            self.device.spread(len(outputs), fold_outputs)
+        else:
+            self.device.spread(len(places), fold_places)
+        for start, fold in itertools.product(sorted(shares)[1:], folds):
+            merge_states(fold, shares[0][fold], shares[start][fold])
+        return shares[0]
 
 
 def merge_states(
@@ -102,13 +109,12 @@ def merge_states(
 
 
 class _Pieces:
-    """A piece is some outputs by some places. It is copied only if no skeleton can read it."""
+    """A piece is some outputs by some places. It is copied only if lanes cannot read it."""
 
     def __init__(
         self, folds: Sequence[str], x: HostArray, y: HostArray, walk: Walk, work_type: np.dtype[Any]
     ) -> None:
-        spans = walk.kept + walk.reduced
-        shape, x_strides, y_strides = zip(*spans, strict=True)
+        shape, x_strides, y_strides = zip(*walk.kept, *walk.reduced, strict=True)
         self._arrays = [as_strided(x, shape, x_strides)]
         if y is not x:
             self._arrays.append(as_strided(y, shape, y_strides))
@@ -116,56 +122,62 @@ class _Pieces:
         self._n_kept = len(walk.kept)
         self._across = walk.outputs_adjacent
         self._short = not self._across and walk.n_places < _SHORT_RUN
-        skeleton = skeletons.fold_segments if self._short else skeletons.fold_lanes
-        self._runs = {fold: _compiled(skeleton, fold, work_type) for fold in folds}
+        self._runs = {fold: _compiled(skeletons.fold_lanes, fold, work_type) for fold in folds}
 
         inner = walk.kept[-1] if self._across else walk.reduced[-1]
         in_place = (
-            len(spans) <= 3
+            len(shape) <= 3
             and x.dtype == y.dtype == work_type
             and inner.x_stride == inner.y_stride == x.itemsize
         )
         streamed = in_place and len(folds) == 1 and not self._short
         n_values = _STREAMED_VALUES if streamed else _CACHED_VALUES
-        n_places = min(
-            walk.n_places, n_values // (min(inner.size, MAX_LANES) if self._across else 1)
-        )
+        n_across = min(inner.size, MAX_LANES) if self._across else 1
+        n_places = min(walk.n_places, n_values // n_across)
         self.places = _ranges(walk.reduced, n_places)
         self.outputs = _ranges(walk.kept, n_values // n_places)
-        if self._short:
-            self._offsets = np.arange(self.outputs[0].size + 1) * n_places
 
     def fold(self, outputs: list[_Range], places: list[_Range], states: States) -> None:
+        """Overwrites the states of `outputs`."""
         for some, part in itertools.product(outputs, places):
-            boxes = [array[some.box + part.box] for array in self._arrays]
-            if self._short:
-                pieces = [np.require(box, self._type, "CA").reshape(-1) for box in boxes]
-                arguments: tuple[Any, ...] = (self._offsets[: some.size + 1],)
-            else:
-                pieces = [self._as_tables(box, some.size, part.size) for box in boxes]
-                arguments = (_stack(pieces), part.start)
-            for fold, run in self._runs.items():
-                run(pieces[0], pieces[-1], *arguments, states[fold][:, some.start :])
+            boxes = (array[some.box + part.box] for array in self._arrays)
+            tables = [self._as_tables(box, some.size, part.size) for box in boxes]
+            stack, run = _stack(tables), 1 if self._across or self._short else tables[0].shape[3]
+            for fold, fold_lanes in self._runs.items():
+                held = states[fold][:, some.start : some.start + some.size]
+                fresh = held if part is places[0] else np.empty_like(held)
+                fold_lanes(tables[0], tables[-1], stack, run, fresh)
+                if fold in PLACE_FOLDS and part.start:
+                    fresh[1] += part.start
+                if fresh is not held:
+                    merge_states(fold, held, fresh)
 
     def _as_tables(self, box: HostArray, n_outputs: int, n_places: int) -> HostArray:
+        run = box.shape[-1]
         if self._across:
             last, width = self._n_kept - 1, box.shape[self._n_kept - 1]
             order = (*range(last), *range(last + 1, box.ndim), last)
             tables = box.transpose(order).reshape(n_outputs // width, 1, n_places, width)
+        elif self._short:
+            rows = np.require(box, self._type, "CA").reshape(n_outputs, n_places)
+            rows.flags.writeable = False  # one signature
+            tables = np.empty((1, 1, n_places, n_outputs), self._type)
+            skeletons.transpose(rows, tables[0, 0])
+        elif _NARROW_RUN <= run <= min(MAX_LANES, n_places // _STEPS_PER_LANE):
+            tables = box.reshape(n_outputs, 1, -1, run)
         else:
-            run = box.shape[-1] if box.shape[-1] >= _SHORT_RUN else n_places
-            tables = box.reshape(n_outputs, -1, run, 1)
-        contiguous = tables.strides[3 if self._across else 2] == tables.itemsize
-        if contiguous and tables.dtype == self._type and tables.flags.aligned:
+            tables = box.reshape(n_outputs, -1, run if run >= _SHORT_RUN else n_places, 1)
+        inner_stride = tables.strides[3 if tables.shape[3] > 1 else 2]
+        if inner_stride == tables.itemsize and tables.dtype == self._type and tables.flags.aligned:
             return tables
         return tables.astype(self._type, order="C")
 
 
-def _stack(pieces: list[HostArray]) -> int:
-    _, n_pages, n_rows, width = pieces[0].shape
-    if any(piece.strides[2] != width * piece.itemsize for piece in pieces):
+def _stack(tables: list[HostArray]) -> int:
+    _, n_pages, n_rows, width = tables[0].shape
+    if any(each.strides[2] != width * each.itemsize for each in tables):
         return 1
-    most = min(MAX_LANES // width, n_rows // 4, n_pages * n_rows // _STEPS_PER_LANE)
+    most = min(_STACKED_LANES // width, n_rows // 4, n_pages * n_rows // _STEPS_PER_LANE)
     return 1 << max(most.bit_length() - 1, 0)
 
 
@@ -189,8 +201,8 @@ def _compiled(skeleton: Any, fold: str, work_type: np.dtype[Any]) -> Callable[..
     identity = list(empty_states(fold, (), state_type(work_type)))
     if fold in COMPARING:
         identity[0] = work_type.type(identity[0])
-    if fold in PLACE_FOLDS:
-        identity[1] = np.int64(0)
+    if fold in PLACE_FOLDS:  # places within a piece are small
+        identity[1] = np.int64(0) if skeleton is skeletons.merge_into else np.int32(0)
 
     def array(dtype: Any, rank: int) -> Any:
         return numba.types.Array(numba.from_dtype(np.dtype(dtype)), rank, "A")

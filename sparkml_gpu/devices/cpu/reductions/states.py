@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from sparkml_gpu.devices.cpu.reductions.folds import PLUG_INS
 
-MAX_LANES = 1024
+MAX_LANES = 4096
 
 _INT64 = ir.IntType(64)
 
