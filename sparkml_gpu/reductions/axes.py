@@ -2,15 +2,16 @@
 
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from sparkml_gpu.devices.base import Device, DeviceArray
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.cpu.reductions.launchers import CpuReductionKernels
-from sparkml_gpu.devices.reduction_kernels import ReductionKernels
+from sparkml_gpu.devices.reduction_kernels import ReductionKernels, States
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.reductions.ops import OPS, Folded, Op, require_known
 
@@ -41,12 +42,12 @@ def chosen_ops(op: str | Iterable[str]) -> dict[str, Op]:
     return {name: OPS[name] for name in names}
 
 
-def listed_axes(axis: int | Iterable[int]) -> list[int]:
+def listed_axes(axis: int | Iterable[int], name: str = "axis") -> list[int]:
     try:
         return [operator.index(each) for each in np.atleast_1d(np.asarray(axis, object))]
     except TypeError:
         raise InputError(
-            f"axis is {axis!r}; it must be a whole number or a list of them."
+            f"{name} is {axis!r}; it must be a whole number or a list of them."
         ) from None
 
 
@@ -73,6 +74,20 @@ def require_values(ops: Mapping[str, Op], n_places: int, subject: str = "the arr
             )
 
 
+def fold_ops(
+    kernels: ReductionKernels,
+    ops: Mapping[str, Op],
+    x: DeviceArray,
+    y: DeviceArray | None,
+    axes: tuple[int, ...],
+) -> dict[np.dtype[Any], States]:
+    """A pass for each work type: one for floats, and two if only some ops keep integers exact."""
+    folds = defaultdict(set)
+    for op in ops.values():
+        folds[op.work_type(_common_type(x, y))].update(op.folds)
+    return {each: kernels.fold(sorted(names), x, y, axes, each) for each, names in folds.items()}
+
+
 def apply_ops(
     kernels: ReductionKernels,
     ops: Mapping[str, Op],
@@ -80,15 +95,17 @@ def apply_ops(
     y: DeviceArray | None,
     axes: tuple[int, ...],
     ddof: float = 0,
+    n_places: int | None = None,
 ) -> dict[str, DeviceArray]:
-    """One pass for floats. Integers take a second if only some of the ops keep them exact."""
-    dtype = x.dtype if y is None else np.result_type(x.dtype, y.dtype)
-    n_places = math.prod(x.shape[axis] for axis in axes)
-    require_values(ops, n_places)
-    results = {}
-    for work_type in {op.work_type(dtype) for op in ops.values()}:
-        group = {name: op for name, op in ops.items() if op.work_type(dtype) == work_type}
-        folds = sorted({fold for op in group.values() for fold in op.folds})
-        folded = Folded(kernels.xp, kernels.fold(folds, x, y, axes, work_type), n_places, ddof)
-        results |= {name: op.value(folded, dtype) for name, op in group.items()}
-    return {name: results[name] for name in ops}
+    """`n_places` is the number of values for each output, if some zeros were left out of `x`."""
+    n = math.prod(x.shape[axis] for axis in axes) if n_places is None else n_places
+    require_values(ops, n)
+    dtype, states = _common_type(x, y), fold_ops(kernels, ops, x, y, axes)
+    return {
+        name: op.value(Folded(kernels.xp, states[op.work_type(dtype)], n, ddof), dtype)
+        for name, op in ops.items()
+    }
+
+
+def _common_type(x: DeviceArray, y: DeviceArray | None) -> np.dtype[Any]:
+    return np.result_type(x.dtype, (x if y is None else y).dtype)

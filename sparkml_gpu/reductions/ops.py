@@ -1,7 +1,7 @@
 """Each op and metric: the folds that it needs, and how their states become its result."""
 
 import difflib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -128,7 +128,7 @@ METRICS = {
 }
 
 
-def require_known(what: str, name: object, known: Mapping[str, object]) -> None:
+def require_known(what: str, name: object, known: Collection[str]) -> None:
     if not isinstance(name, str) or name not in known:
         nearest = difflib.get_close_matches(str(name), known, n=1)
         hint = f" Did you mean '{nearest[0]}'?" if nearest else ""

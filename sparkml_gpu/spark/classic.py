@@ -9,8 +9,12 @@ from sparkml_gpu.errors import InputError
 _UNKNOWN_BYTES = 2**50  # for an unknown size Spark starts from Long.MaxValue, and scales it
 
 
+def is_classic(frame: DataFrame) -> bool:
+    return ".connect." not in type(frame).__module__
+
+
 def estimated_bytes(frame: DataFrame) -> int | None:
-    if ".connect." in type(frame).__module__:
+    if not is_classic(frame):
         raise InputError("Tree estimators need classic Spark to fit; this is Spark Connect.")
     size = int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
     return size if size < _UNKNOWN_BYTES else None

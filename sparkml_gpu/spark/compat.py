@@ -69,3 +69,10 @@ def with_batch_column(
     schema = StructType([StructField(n, f.dataType, f.nullable, f.metadata) for n, f in fields])
     sent = frame.select("*", functions.struct(*columns)).toDF(*names)
     return sent.mapInArrow(on_batches, schema).toDF(*frame.columns, result.name)
+
+
+def local_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
+    """A small result. From Arrow it needs no Python task to be read."""
+    if hasattr(DataFrame, "toArrow"):  # Spark 4.0
+        return spark.createDataFrame(table)
+    return spark.createDataFrame(table.to_pylist())

@@ -149,6 +149,11 @@ class StageParams(Params):
                 raise TypeError(f"{type(self).__name__} has no Param '{name}'. {hint}")
         return self._set(**{name: value for name, value in keywords.items() if value is not None})
 
+    def _required(self, param: Param[T]) -> T:
+        if not self.isDefined(param):
+            raise InputError(f"{type(self).__name__} needs {param.name} to be set.")
+        return self.getOrDefault(param)
+
     def _optional(self, param: Param[T]) -> T | None:
         """The value, or None where it is unset or, as MLlib's column names may be, empty."""
         value = self.getOrDefault(param) if self.isDefined(param) else None

@@ -1,0 +1,136 @@
+"""Runs tasks that turn rows into partial results, and brings those together on executors."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame
+
+from sparkml_gpu.devices.reduction_kernels import ReductionKernels
+from sparkml_gpu.errors import DeviceError, InputError
+from sparkml_gpu.reductions.axes import kernels_for, trial
+from sparkml_gpu.reductions.partials import Aggregation, Batches, Keyed, Partial, pack, unpack
+from sparkml_gpu.spark import classic
+from sparkml_gpu.spark.tasks import task_device
+
+_FAN_IN = 32  # partials that one task merges
+_DRIVER_PARTIALS = 8
+_CONNECT_TASKS = 200  # Spark Connect does not tell the number of partitions
+
+# An error that a retry cannot mend travels as a row, with its message for data.
+_SCHEMA = "key long, data binary"
+_ERRORS = {-1: InputError, -2: DeviceError}
+
+Step = Callable[[ReductionKernels, Keyed], Keyed]
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """Partials with keys from 0 up, not yet computed."""
+
+    frame: DataFrame
+    n_tasks: int
+    device: str
+
+    @staticmethod
+    def start(
+        rows: DataFrame,
+        device: str,
+        read: Callable[[ReductionKernels, Batches, int], Keyed],
+        keep_partitions: bool = False,
+    ) -> "Exchange":
+        """`read` gets each task's batches, and its partition."""
+        n_tasks = _CONNECT_TASKS
+        if classic.is_classic(rows):
+            rows, n_tasks = classic.planned(rows)
+            spark = rows.sparkSession
+            if classic.is_local(spark) and not keep_partitions:
+                # Each Python task costs 0.1 s, and here there is no slow machine to balance.
+                n_tasks = max(1, min(n_tasks, classic.count_slots(spark)))
+                rows = rows.coalesce(n_tasks)
+
+        def work(kernels: ReductionKernels, batches: Batches) -> Keyed:
+            return read(kernels, batches, _partition())
+
+        return Exchange(rows.mapInArrow(partial(_run, device, work), _SCHEMA), n_tasks, device)
+
+    def then(self, step: Step, n_tasks: int | None = None) -> "Exchange":
+        """`step` gets all the partials of some keys, in the order of their keys."""
+        n_tasks = max(1, n_tasks or self.n_tasks)
+
+        def work(kernels: ReductionKernels, batches: Batches) -> Keyed:
+            return step(kernels, _received(batches))
+
+        met = self.frame.repartition(n_tasks, "key").sortWithinPartitions("key")
+        return Exchange(
+            met.mapInArrow(partial(_run, self.device, work), _SCHEMA), n_tasks, self.device
+        )
+
+    def collect(self) -> list[Partial]:
+        """In the order of their keys."""
+        rows = sorted(self.frame.collect(), key=lambda row: row["key"])
+        return [_opened(row["key"], row["data"]) for row in rows]
+
+    def total(self, aggregation: Aggregation, large: bool = False) -> Partial | None:
+        """Merges one partial a task in a tree. The driver gets a few, or one if they are large."""
+
+        def merge(kernels: ReductionKernels, partials: Keyed) -> Keyed:
+            return one_total(aggregation, (each for _, each in partials))
+
+        level = replace(self, device="cpu")
+        while level.n_tasks > (1 if large else _DRIVER_PARTIALS):
+            level = level.then(merge, math.ceil(level.n_tasks / _FAN_IN))
+        return aggregation.total(level.collect())
+
+
+def aggregate(
+    rows: DataFrame,
+    aggregation: Aggregation,
+    device: str,
+    *,
+    large: bool = False,
+    keep_partitions: bool = False,
+) -> Partial | None:
+    """None if there are no rows."""
+
+    def read(kernels: ReductionKernels, batches: Batches, partition: int) -> Keyed:
+        return one_total(aggregation, aggregation.partials(kernels, batches, partition))
+
+    return Exchange.start(rows, device, read, keep_partitions).total(aggregation, large)
+
+
+def one_total(aggregation: Aggregation, partials: Iterable[Partial]) -> Keyed:
+    if (total := aggregation.total(partials)) is not None:
+        yield _partition(), total
+
+
+def _partition() -> int:
+    context = TaskContext.get()
+    return context.partitionId() if context else 0
+
+
+def _run(
+    device: str, work: Callable[[ReductionKernels, Batches], Keyed], batches: Batches
+) -> Iterator[pa.RecordBatch]:
+    try:
+        with task_device(device, trial) as (opened, _):
+            for key, result in work(kernels_for(opened), batches):
+                yield pa.record_batch({"key": [key], "data": [pack(result)]})
+    except (InputError, DeviceError) as error:
+        key = next(key for key, kind in _ERRORS.items() if isinstance(error, kind))
+        yield pa.record_batch({"key": [key], "data": [str(error).encode()]})
+
+
+def _received(batches: Batches) -> Keyed:
+    for batch in batches:
+        for key, data in zip(batch["key"].to_pylist(), batch["data"], strict=True):
+            yield key, _opened(key, data.as_py())
+
+
+def _opened(key: int, data: bytes) -> Partial:
+    if key in _ERRORS:
+        raise _ERRORS[key](data.decode())
+    return unpack(data)

@@ -1,0 +1,89 @@
+"""What the stages that turn one vector column into another share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, Self, TypeVar
+
+import pyarrow as pa
+from pyspark.ml import Estimator, Model, Transformer
+from pyspark.ml.linalg import DenseVector, VectorUDT
+from pyspark.ml.param.shared import HasInputCol, HasOutputCol
+from pyspark.sql import DataFrame
+
+from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.reductions.axes import kernels_for, trial
+from sparkml_gpu.reductions.partials import Partial, pack, unpack
+from sparkml_gpu.reductions.scaling import VectorMap
+from sparkml_gpu.spark import bridge
+from sparkml_gpu.spark.compat import batch_udf
+from sparkml_gpu.spark.params import HasDevice, setter
+from sparkml_gpu.spark.persistence import Persistent
+from sparkml_gpu.spark.statistics import VectorColumn
+from sparkml_gpu.spark.tasks import task_device
+
+
+class VectorParams(HasDevice, HasInputCol, HasOutputCol, Persistent):
+    setInputCol = setter(HasInputCol.inputCol)
+    setOutputCol = setter(HasOutputCol.outputCol)
+
+
+class KeywordStage(VectorParams):
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self.setParams(**params)
+
+    def setParams(self, **params: Any) -> Self:
+        return self._set_keywords(params)
+
+
+class VectorTransformer(VectorParams, Transformer):
+    @abstractmethod
+    def _vector_map(self) -> VectorMap: ...
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        field = bridge.find_field(dataset, self._required(self.inputCol), "inputCol")
+        bridge.require_new_columns(dataset, [self.getOutputCol()])
+        vector_map, requested, name = self._vector_map(), self.getDevice(), field.name
+
+        def task(batches: Iterator[pa.StructArray]) -> Iterator[pa.Array]:
+            with task_device(requested, trial) as (device, _):
+                for batch in batches:
+                    yield from vector_map.apply(kernels_for(device), batch.field("rows"), name)
+
+        rows = bridge.matrix_column(field, "inputCol").alias("rows")
+        # As from MLlib's stages: VectorAssembler needs the size of a column that it cannot read.
+        size = vector_map.size or field.metadata.get("ml_attr", {}).get("num_attrs")
+        metadata = {"ml_attr": {"num_attrs": size}} if size else {}
+        result = batch_udf(task, VectorUDT(), [rows]).alias(self.getOutputCol(), metadata=metadata)
+        return dataset.select("*", result)
+
+
+class VectorModel(VectorTransformer, Model):
+    _fitted: Partial
+
+    def _vector(self, name: str) -> DenseVector:
+        return DenseVector(self._fitted[name].copy())
+
+    def _dump_data(self) -> bytes:
+        return pack(self._fitted)
+
+    def _load_data(self, data: bytes) -> None:
+        self._fitted = unpack(data)
+
+
+Fitted = TypeVar("Fitted", bound=VectorModel)
+
+
+class VectorEstimator(KeywordStage, Estimator[Fitted]):
+    _model_class: type[Fitted]
+
+    @abstractmethod
+    def _measure(self, column: VectorColumn) -> dict[str, HostArray]: ...
+
+    def _fit(self, dataset: DataFrame) -> Fitted:
+        column = VectorColumn(dataset, self._required(self.inputCol), "inputCol", self.getDevice())
+        bridge.require_new_columns(dataset, [self.getOutputCol()])
+        model = self._model_class()
+        model._resetUid(self.uid)
+        model._fitted = self._measure(column)
+        return self._copyValues(model)

@@ -1,0 +1,170 @@
+"""The scalers, Normalizer and PCA beside their MLlib twins."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml import feature as mllib
+from pyspark.ml.linalg import SparseVector, Vectors
+from sklearn import datasets
+
+from sparkml_gpu import InputError, feature
+from tests.spark.frames import collected, frame_of
+from tests.tables import Table
+
+FITTED = {
+    "StandardScaler": ["mean", "std"],
+    "MinMaxScaler": ["originalMin", "originalMax"],
+    "MaxAbsScaler": ["maxAbs"],
+    "RobustScaler": ["median", "range"],
+    "PCA": ["explainedVariance"],
+}
+TWINS = [*FITTED, *(f"{name}Model" for name in FITTED), "Normalizer"]
+COLUMNS = {"inputCol": "features", "outputCol": "out"}
+
+
+def table_frame(spark, x, encoding):
+    return frame_of(spark, Table(x, np.zeros(len(x))), encoding)
+
+
+@pytest.fixture(scope="module")
+def frames(spark):
+    digits = datasets.load_digits().data[:600]  # half zeros, and some constant columns
+    digits[::2] *= digits[::2] > 11
+    gaps = np.array([[1, np.nan, 0, 7], [2, 3, 0, 7], [3, -5, np.nan, 7], [4, 0, np.inf, 7]])
+    return {
+        "tumours": table_frame(spark, datasets.load_breast_cancer().data, "dense"),
+        "digits": table_frame(spark, digits, "mixed"),
+        "gaps": table_frame(spark, gaps, "mixed"),
+    }
+
+
+def assert_same_vectors(ours, theirs, signs=1):
+    ours, theirs = (
+        [row.out for row in sorted(f.select("id", "out").collect())] for f in (ours, theirs)
+    )
+    assert list(map(type, ours)) == list(map(type, theirs))
+    ours, theirs = (np.array([vector.toArray() for vector in each]) for each in (ours, theirs))
+    assert_allclose(ours * signs, theirs, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_twins_have_the_same_params_and_members(spark, name):
+    ours, theirs = getattr(feature, name), getattr(mllib, name)
+    assert {member for member in dir(theirs) if member[0] != "_"} <= set(dir(ours))
+    if not name.endswith("Model"):
+
+        def defaults(stage):
+            named = {p.name: value for p, value in stage.extractParamMap().items()}
+            return named | {"outputCol": named["outputCol"].removeprefix(stage.uid)}
+
+        assert {p.name for p in ours().params} == {p.name for p in theirs().params} | {"device"}
+        assert defaults(ours()) == defaults(theirs()) | {"device": "auto"}
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "params"),
+    [
+        ("StandardScaler", "tumours", {"withMean": True}),
+        ("StandardScaler", "digits", {}),
+        ("StandardScaler", "digits", {"withMean": True, "withStd": False}),
+        ("MinMaxScaler", "tumours", {"min": -2.0, "max": 3.0}),
+        ("MinMaxScaler", "digits", {}),
+        ("MinMaxScaler", "gaps", {}),
+        ("MaxAbsScaler", "tumours", {}),
+        ("MaxAbsScaler", "digits", {}),
+        ("MaxAbsScaler", "gaps", {}),
+        ("RobustScaler", "tumours", {"lower": 0.1, "upper": 0.95, "withCentering": True}),
+        ("RobustScaler", "digits", {}),
+        ("RobustScaler", "gaps", {"withCentering": True, "withScaling": False}),
+        ("PCA", "tumours", {"k": 3}),
+        ("PCA", "digits", {"k": 5}),
+    ],
+)
+def test_models_agree_with_mllib(frames, name, table, params):
+    exact = {"relativeError": 0.0} if name == "RobustScaler" else {}
+    frame, params = frames[table], COLUMNS | params | exact
+    ours, theirs = (getattr(each, name)(**params).fit(frame) for each in (feature, mllib))
+    for member in FITTED[name]:
+        assert_allclose(getattr(ours, member), getattr(theirs, member), rtol=1e-9)
+    signs = 1
+    if name == "PCA":
+        signs = np.sign((ours.pc.toArray() * theirs.pc.toArray()).sum(axis=0))
+        assert_allclose(ours.pc.toArray() * signs, theirs.pc.toArray(), atol=1e-9)
+    ours, theirs = ours.transform(frame), theirs.transform(frame)
+    assert ours.schema["out"].metadata == theirs.schema["out"].metadata
+    assert_same_vectors(ours, theirs, signs)
+
+
+@pytest.mark.parametrize(("table", "p"), [("tumours", 2), ("digits", 1.5), ("gaps", np.inf)])
+def test_normalizer_agrees_with_mllib(frames, table, p):
+    frame = frames[table].where("id > 0 and id != 2")  # MLlib's largest magnitude may skip a NaN
+    assert_same_vectors(
+        *(each.Normalizer(p=p, **COLUMNS).transform(frame) for each in (feature, mllib))
+    )
+
+
+def test_known_models(spark):
+    frame = spark.createDataFrame(
+        [(i, [i * 1.0] * 2) for i in (1, 2, 3, 4)], "id int, features array<float>"
+    )
+    robust = feature.RobustScaler(**COLUMNS).fit(frame)
+    assert (list(robust.median), list(robust.range)) == ([2, 2], [2, 2])
+    projected = feature.PCA(k=1, **COLUMNS).fit(frame).transform(frame)
+    assert_allclose(collected(projected, "out").ravel(), 2**0.5 * np.arange(1, 5))
+
+
+def every_stage(device):
+    names = [*FITTED, "Normalizer"]
+    stages = [getattr(feature, n)(inputCol="features", outputCol=n, device=device) for n in names]
+    stages[names.index("PCA")].setK(2)
+    return Pipeline(stages=stages), names
+
+
+def test_a_pipeline_runs_on_the_gpu_and_survives_saving(spark_gpu, task_launches, frames, tmp_path):
+    frame = frames["digits"].where("id < 40")
+    pipeline, names = every_stage("cuda")
+    model = pipeline.fit(frame)
+    on_gpu = sorted(model.transform(frame).select("id", *names).collect())
+    model.save(str(tmp_path / "model"))
+    loaded = PipelineModel.load(str(tmp_path / "model"))
+    assert [type(stage) for stage in loaded.stages] == [type(stage) for stage in model.stages]
+    for stage in loaded.stages:
+        stage.setDevice("cpu")
+    on_cpu = every_stage("cpu")[0].fit(frame)
+    for other in (loaded, on_cpu):
+        rows = sorted(other.transform(frame).select("id", *names).collect())
+        for place in range(1, 1 + len(names)):
+            assert_allclose(
+                *([row[place].toArray() for row in each] for each in (on_gpu, rows)), atol=1e-9
+            )
+    assert {"fold<double,Weighted>", "fold<double,Singles>", "fold<double,Pairs>"} <= set(
+        task_launches()
+    )
+
+
+def test_a_null_row_gives_null_but_cannot_be_fitted(spark):
+    rows = [(0, Vectors.sparse(3, [1], [4.0])), (1, None), (2, Vectors.dense(1, 2, 0))]
+    frame = spark.createDataFrame(rows, ["id", "features"]).coalesce(1)
+    scaler = feature.MaxAbsScaler(**COLUMNS)
+    with pytest.raises(InputError, match="'features' has a null"):
+        scaler.fit(frame)
+    found = [row.out for row in scaler.fit(frame.dropna()).transform(frame).collect()]
+    assert found == [SparseVector(3, [1], [1.0]), None, Vectors.dense(1, 0.5, 0)]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: feature.PCA(**COLUMNS), "PCA needs k"),
+        (lambda: feature.PCA(k=2), "PCA needs inputCol"),
+        (lambda: feature.MinMaxScaler(min=1, **COLUMNS), "min must be the smaller"),
+        (lambda: feature.RobustScaler(lower=0.8, **COLUMNS), "lower is 0.8 and upper is 0.75"),
+        (lambda: feature.Normalizer(p=0.5), "p is 0.5; it must be at least 1"),
+        (lambda: feature.StandardScaler(inputCol="id"), r"'id' \(inputCol\) has type bigint"),
+        (lambda: feature.StandardScaler(inputCol="features", outputCol="id"), "already exists"),
+    ],
+)
+def test_bad_settings_are_named(frames, make, message):
+    with pytest.raises(InputError, match=message):
+        make().fit(frames["gaps"])
