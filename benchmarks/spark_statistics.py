@@ -64,14 +64,14 @@ def transform(name, ours, frame):
 
 
 CASES = {
+    "RobustScaler": partial(fit, "RobustScaler", "range"),
     "summarize": summarize,
     "StandardScaler": partial(fit, "StandardScaler", "std"),
     "MinMaxScaler": partial(fit, "MinMaxScaler", "originalMax"),
     "MaxAbsScaler": partial(fit, "MaxAbsScaler", "maxAbs"),
-    "RobustScaler": partial(fit, "RobustScaler", "range"),
     **{
         f"{name}.transform": partial(transform, name)
-        for name in ("StandardScaler", "MinMaxScaler", "Normalizer")
+        for name in ("StandardScaler", "MinMaxScaler")
     },
     "spearman": partial(correlate, "spearman"),
     "pearson": partial(correlate, "pearson"),
@@ -104,7 +104,7 @@ def compare(name, frame, repeats, with_mllib):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--repeats", type=int, default=3, help="warm runs, for a median")
+    parser.add_argument("--repeats", type=int, default=2, help="warm runs, for a median")
     parser.add_argument("--ours-only", action="store_true")
     options = parser.parse_args()
     with local_spark() as (spark, folder):

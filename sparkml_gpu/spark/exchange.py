@@ -43,14 +43,14 @@ class Exchange:
         keep_partitions: bool = False,
     ) -> "Exchange":
         """`read` gets each task's batches, and its partition."""
-        n_tasks = _CONNECT_TASKS
-        if classic.is_classic(rows):
+        if not classic.is_classic(rows):
+            n_tasks = _CONNECT_TASKS
+        elif classic.is_local(rows.sparkSession) and not keep_partitions:
+            # Each Python task costs a tenth of a second, and there is no slow machine to balance.
+            n_tasks = classic.count_slots(rows.sparkSession)
+            rows = rows.coalesce(n_tasks)
+        else:
             rows, n_tasks = classic.planned(rows)
-            spark = rows.sparkSession
-            if classic.is_local(spark) and not keep_partitions:
-                # Each Python task costs 0.1 s, and here there is no slow machine to balance.
-                n_tasks = max(1, min(n_tasks, classic.count_slots(spark)))
-                rows = rows.coalesce(n_tasks)
 
         def work(kernels: ReductionKernels, batches: Batches) -> Keyed:
             return read(kernels, batches, _partition())

@@ -24,7 +24,7 @@ COLUMNS = {"inputCol": "features", "outputCol": "out"}
 
 
 def table_frame(spark, x, encoding):
-    return frame_of(spark, Table(x, np.zeros(len(x))), encoding)
+    return frame_of(spark, Table(x, np.zeros(len(x))), encoding).withMetadata("features", {})
 
 
 @pytest.fixture(scope="module")
