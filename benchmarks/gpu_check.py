@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import workloads
+from benchmarks.gpu_reductions import check_reductions
 from benchmarks.harness import timed
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.selection import select_device, why_no_gpu
@@ -88,6 +89,7 @@ def main():
         sparse = list(workloads.sparse_batches(n_rows, n_features=n_rows // 2, seed=0))
         settings = BoostingSettings(max_iter=max(1, options.rounds // 10))
         passed.append(check_trees(f"Boosting, {n_rows:,} sparse rows", sparse, settings, cpu, gpu))
+        passed.append(check_reductions(options.rows, gpu))
     sys.exit(0 if all(passed) else "gpu-check FAILED")
 
 

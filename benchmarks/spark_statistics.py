@@ -70,8 +70,7 @@ CASES = {
     "MinMaxScaler": partial(fit, "MinMaxScaler", "originalMax"),
     "MaxAbsScaler": partial(fit, "MaxAbsScaler", "maxAbs"),
     **{
-        f"{name}.transform": partial(transform, name)
-        for name in ("StandardScaler", "MinMaxScaler")
+        f"{name}.transform": partial(transform, name) for name in ("StandardScaler", "MinMaxScaler")
     },
     "spearman": partial(correlate, "spearman"),
     "pearson": partial(correlate, "pearson"),

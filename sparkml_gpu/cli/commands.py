@@ -12,15 +12,17 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from sparkml_gpu import __version__
-from sparkml_gpu.cli import score, train
+from sparkml_gpu.cli import score, summarize, train
 from sparkml_gpu.errors import DeviceError, InputError, WorkerGroupError
 
-_COMMANDS = {"train": train, "score": score}
+_COMMANDS = {"train": train, "score": score, "summarize": summarize}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0 on success, 2 for bad input or settings, and 1 for any other failure."""
-    parser = argparse.ArgumentParser(prog="sparkml-gpu", description="Train and score on Spark.")
+    parser = argparse.ArgumentParser(
+        prog="sparkml-gpu", description="Train, score and summarize on Spark."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():

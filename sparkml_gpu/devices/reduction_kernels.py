@@ -41,7 +41,7 @@ IDENTITIES: dict[str, tuple[float, ...]] = {
 }
 PLACE_FOLDS = frozenset({"argmin", "argmax"})
 
-# By fold: (slots, *outputs), of `state_type`.
+# By fold: (slots, *outputs), of `state_type`, or of a narrower type that loses nothing.
 States: TypeAlias = dict[str, DeviceArray]
 
 
@@ -92,7 +92,7 @@ class ReductionKernels(ABC):
     def fold_segments(
         self, fold: str, x: DeviceArray, y: DeviceArray | None, offsets: DeviceArray
     ) -> DeviceArray:
-        """The state of each `x[offsets[i]:offsets[i + 1]]`. All are contiguous; x, y are floats."""
+        """The state of each `x[offsets[i]:offsets[i + 1]]`. x and y are contiguous float64."""
 
     @abstractmethod
     def add_sparse_products(

@@ -20,7 +20,7 @@ Keyed: TypeAlias = Iterator[tuple[int, Partial]]  # partials, and the key by whi
 Batches: TypeAlias = Iterable[pa.RecordBatch]  # the values are in the column "rows"
 
 BLOCK_VALUES = 1 << 22  # in a block that is sorted, or filled in from sparse rows
-_COLUMN_GROUPS = 256
+COLUMN_GROUPS = 256
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def dense_blocks(matrix: Matrix) -> Iterator[HostArray]:
 
 def column_groups(width: int) -> list[slice]:
     """For work that needs whole columns: the columns that go to one task together."""
-    step = -(-width // _COLUMN_GROUPS)
+    step = -(-width // COLUMN_GROUPS)
     return [slice(left, min(left + step, width)) for left in range(0, width, step)]
 
 

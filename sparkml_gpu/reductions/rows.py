@@ -14,7 +14,7 @@ from sparkml_gpu.arrays.reading import from_arrow, is_list, is_vector, present_r
 from sparkml_gpu.arrays.writing import to_arrow
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.reductions.launchers import merge_states
-from sparkml_gpu.devices.reduction_kernels import PLACE_FOLDS, ReductionKernels
+from sparkml_gpu.devices.reduction_kernels import PLACE_FOLDS, ReductionKernels, state_type
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.reductions.axes import apply_ops, chosen_ops, fold_ops, require_values
 from sparkml_gpu.reductions.ops import METRICS, OPS, Folded
@@ -113,6 +113,7 @@ class AcrossRows(Aggregation):
                 for work_type, states in fold_ops(kernels, ops, on_device, None, self.axes).items():
                     for fold, state in states.items():
                         flat = kernels.device.to_host(state).reshape(len(state), -1)
+                        flat = flat.astype(state_type(work_type), copy=False)
                         if fold in PLACE_FOLDS:
                             flat[1] += _first_place(partition, n_places, more)
                         partial[f"{work_type}:{fold}"] = flat

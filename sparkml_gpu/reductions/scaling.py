@@ -96,10 +96,12 @@ class Normalizing(VectorMap):
         values = device.to_device(read_numbers(lists.flatten()).astype(np.float64, copy=False))
         offsets = device.to_device(offsets_from_lengths(lengths))
         owners = device.to_device(np.arange(len(rows)).repeat(lengths))
-        fold = {1: "abs_sum", 2: "square_sum", np.inf: "abs_max"}.get(self.p)
-        terms = values if fold else abs(values) ** self.p
-        norms = kernels.fold_segments(fold or "abs_sum", terms, None, offsets)[0]
-        norms = norms if self.p == np.inf else norms ** (1 / self.p)
+        if self.p == np.inf:  # MLlib's largest magnitude skips NaN
+            known = kernels.xp.where(kernels.xp.isnan(values), 0.0, values)
+            norms = kernels.fold_segments("abs_max", known, None, offsets)[0]
+        else:
+            sums = kernels.fold_segments("sum", abs(values) ** self.p, None, offsets)[0]
+            norms = sums ** (1 / self.p)
         divisors = kernels.xp.where(norms == 0, 1.0, norms)
         return _with_values(rows, device.to_host(values / divisors.take(owners)))
 

@@ -57,9 +57,9 @@ class Exchange:
 
         return Exchange(rows.mapInArrow(partial(_run, device, work), _SCHEMA), n_tasks, device)
 
-    def then(self, step: Step, n_tasks: int | None = None) -> "Exchange":
+    def then(self, step: Step, n_tasks: int) -> "Exchange":
         """`step` gets all the partials of some keys, in the order of their keys."""
-        n_tasks = max(1, n_tasks or self.n_tasks)
+        n_tasks = max(1, n_tasks)
 
         def work(kernels: ReductionKernels, batches: Batches) -> Keyed:
             return step(kernels, _received(batches))

@@ -19,7 +19,7 @@ from sparkml_gpu.reductions import ranks
 from sparkml_gpu.reductions.axes import kernels_for, trial
 from sparkml_gpu.reductions.covariance import Covarying
 from sparkml_gpu.reductions.ops import require_known
-from sparkml_gpu.reductions.partials import Batches, Keyed
+from sparkml_gpu.reductions.partials import COLUMN_GROUPS, Batches, Keyed
 from sparkml_gpu.reductions.quantiles import Quantiles
 from sparkml_gpu.reductions.summaries import Summarizing, metric_values
 from sparkml_gpu.spark import bridge, compat
@@ -96,13 +96,14 @@ class VectorColumn:
 
         rows = self._frame.select(self._rows)
         tiles = Exchange.start(rows, self._device, partial(ranks.cut_tiles, self.name))
-        partials = tiles.then(partial(ranks.rank_tiles, self.name)).then(covary)
-        return covarying.finish(partials.total(covarying, large=True))
+        ranked = tiles.then(partial(ranks.rank_tiles, self.name), min(tiles.n_tasks, COLUMN_GROUPS))
+        return covarying.finish(ranked.then(covary, tiles.n_tasks).total(covarying, large=True))
 
     def quantiles(self, probabilities: Sequence[float], relative_error: float) -> HostArray:
         quantiles = Quantiles(self.name, tuple(probabilities), relative_error)
         sketches = Exchange.start(self._frame.select(self._rows), self._device, quantiles.sketch)
-        if not (answers := sketches.then(quantiles.answer).collect()):
+        answers = sketches.then(quantiles.answer, min(sketches.n_tasks, COLUMN_GROUPS)).collect()
+        if not answers:
             raise no_rows(self.name)
         return np.concatenate([answer["quantiles"] for answer in answers], axis=1)
 

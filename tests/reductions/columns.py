@@ -53,4 +53,5 @@ def total(aggregation, device, tasks):
 
 def shuffled(*outputs):
     keyed = [(key, unpack(pack(part))) for output in outputs for key, part in output]
-    return iter(sorted(keyed[::-1], key=lambda each: each[0]))
+    keyed.reverse()  # a shuffle promises no order within a key
+    return iter(sorted(keyed, key=lambda each: each[0]))

@@ -98,7 +98,7 @@ def test_models_agree_with_mllib(frames, name, table, params):
 
 @pytest.mark.parametrize(("table", "p"), [("tumours", 2), ("digits", 1.5), ("gaps", np.inf)])
 def test_normalizer_agrees_with_mllib(frames, table, p):
-    frame = frames[table].where("id > 0 and id != 2")  # MLlib's largest magnitude may skip a NaN
+    frame = frames[table]
     assert_same_vectors(
         *(each.Normalizer(p=p, **COLUMNS).transform(frame) for each in (feature, mllib))
     )

@@ -127,6 +127,7 @@ def from_numpy(name):
 
 
 _METHODS = """
+    mean var
     all any argmax argmin argsort astype copy cumsum fill max min ravel reshape sort sum take
     transpose view __abs__ __invert__ __neg__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__
 """

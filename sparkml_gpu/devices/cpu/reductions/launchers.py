@@ -53,8 +53,9 @@ class CpuReductionKernels(ReductionKernels):
         self, fold: str, x: HostArray, y: HostArray | None, offsets: HostArray
     ) -> HostArray:
         states = np.empty((len(IDENTITIES[fold]), len(offsets) - 1))
-        run = _compiled(skeletons.fold_segments, fold, x.dtype)
-        partner = x if y is None else y.astype(x.dtype, casting="safe", copy=False)
+        run = _compiled(skeletons.fold_segments, fold, states.dtype)
+        x = np.ascontiguousarray(x, np.float64)
+        partner = x if y is None else np.ascontiguousarray(y, np.float64)
 
         def work(_: int, start: int, stop: int) -> None:
             run(x, partner, offsets[start : stop + 1], states[:, start:stop])
@@ -80,8 +81,10 @@ class CpuReductionKernels(ReductionKernels):
         shares: dict[int, States] = {}  # by first range of places
 
         def new_states() -> States:
-            dtype = state_type(work_type)
-            return {f: np.empty((len(IDENTITIES[f]), walk.n_outputs), dtype) for f in folds}
+            return {
+                fold: np.empty((len(IDENTITIES[fold]), walk.n_outputs), _held_as(fold, work_type))
+                for fold in folds
+            }
 
         def fold_outputs(_: int, start: int, stop: int) -> None:
             pieces.fold(outputs[start:stop], places, shares[0])
@@ -105,6 +108,7 @@ def merge_states(
 ) -> None:
     """Merges `parts[:, i]` into `states[:, outputs[i]]`; by default, into `states[:, i]`."""
     outputs = np.arange(parts.shape[1]) if outputs is None else outputs.astype(np.int64, copy=False)
+    parts = parts.astype(states.dtype, casting="safe", copy=False)
     _compiled(skeletons.merge_into, fold, states.dtype)(parts, outputs, states)
 
 
@@ -195,6 +199,10 @@ def _ranges(spans: tuple[Span, ...], most: int) -> list[_Range]:
     return ranges
 
 
+def _held_as(fold: str, work_type: np.dtype[Any]) -> np.dtype[Any]:
+    return work_type if fold in COMPARING - PLACE_FOLDS else state_type(work_type)
+
+
 @functools.cache
 def _compiled(skeleton: Any, fold: str, work_type: np.dtype[Any]) -> Callable[..., None]:
     """A skeleton with its fold. One signature serves all layouts, and a call checks no type."""
@@ -208,7 +216,7 @@ def _compiled(skeleton: Any, fold: str, work_type: np.dtype[Any]) -> Callable[..
         return numba.types.Array(numba.from_dtype(np.dtype(dtype)), rank, "A")
 
     tables, flat, whole = array(work_type, 4), array(work_type, 1), numba.int64
-    states = array(state_type(work_type), 2)
+    states = array(_held_as(fold, work_type), 2)
     between = {
         skeletons.fold_lanes: (tables, tables, whole, whole),
         skeletons.fold_segments: (flat, flat, array(np.int64, 1)),

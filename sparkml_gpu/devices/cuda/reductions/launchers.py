@@ -40,8 +40,7 @@ class CudaReductionKernels(ReductionKernels):
         n_segments = len(offsets) - 1
         typical = Span(-(-x.size // max(n_segments, 1)), x.itemsize, x.itemsize)
         walk = Walk((Span(n_segments, 0, 0),), (typical,), {})
-        y = x if y is None else y.astype(x.dtype, copy=False)
-        return self._launch([fold], x, y, (0, 0), walk, offsets)[fold]
+        return self._launch([fold], x, x if y is None else y, (0, 0), walk, offsets)[fold]
 
     def add_sparse_products(
         self, offsets: DeviceArray, indices: DeviceArray, values: DeviceArray, sums: DeviceArray

@@ -14,7 +14,12 @@ class Device:
 
     @property
     def attributes(self):
-        return {"MultiProcessorCount": 4, "MaxSharedMemoryPerBlockOptin": MAX_SHARED_BYTES}
+        return {
+            "MultiProcessorCount": 4,
+            "MaxSharedMemoryPerBlockOptin": MAX_SHARED_BYTES,
+            "MemoryClockRate": 1_000_000,
+            "GlobalMemoryBusWidth": 64,
+        }
 
     __enter__ = use
 
