@@ -31,7 +31,7 @@ def summarize(
     device: str = "auto",
 ) -> DataFrame:
     """A column for each metric of MLlib's Summarizer: one row, or with `groupBy` one a group."""
-    chosen = list(METRICS) if metrics is None else _listed(metrics)
+    chosen: list[Any] = list(METRICS) if metrics is None else _listed(metrics)
     for metric in chosen or [chosen]:
         require_known("A metric", metric, METRICS)
     column = VectorColumn(df, col, "col", device)

@@ -36,8 +36,8 @@ def trial(device: Device) -> object:
 
 
 def chosen_ops(op: str | Iterable[str]) -> dict[str, Op]:
-    names = [op] if isinstance(op, str) or not isinstance(op, Iterable) else list(op)
-    for name in names or [names]:
+    names: list[Any] = [op] if isinstance(op, str) or not isinstance(op, Iterable) else list(op)
+    for name in names or [op]:
         require_known("op", name, OPS)
     return {name: OPS[name] for name in names}
 
@@ -82,7 +82,7 @@ def fold_ops(
     axes: tuple[int, ...],
 ) -> dict[np.dtype[Any], States]:
     """A pass for each work type: one for floats, and two if only some ops keep integers exact."""
-    folds = defaultdict(set)
+    folds: dict[np.dtype[Any], set[str]] = defaultdict(set)
     for op in ops.values():
         folds[op.work_type(_common_type(x, y))].update(op.folds)
     return {each: kernels.fold(sorted(names), x, y, axes, each) for each, names in folds.items()}

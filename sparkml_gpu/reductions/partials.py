@@ -40,7 +40,9 @@ class Aggregation(ABC):
         held = None
         for partial in partials:
             if held is None:
-                held = {name: np.require(array, None, "CW") for name, array in partial.items()}
+                held = {
+                    name: np.require(array, None, ["C", "W"]) for name, array in partial.items()
+                }
             else:
                 self.merge(held, partial)
         return held

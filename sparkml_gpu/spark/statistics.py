@@ -48,7 +48,9 @@ class VectorColumn:
         values = metric_values(self.summary(weight_name))
         table = pa.table({name: to_arrow(values[name]) for name in metrics})
         frame = compat.local_frame(self._frame.sparkSession, table)
-        return frame.select(*(m if m == "count" else array_to_vector(m).alias(m) for m in metrics))
+        return frame.select(
+            *(m if m == "count" else array_to_vector(frame[m]).alias(m) for m in metrics)
+        )
 
     def metrics_by_group(
         self, metrics: Sequence[str], weight_name: str | None, key_names: Sequence[str]

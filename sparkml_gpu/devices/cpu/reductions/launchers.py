@@ -163,7 +163,7 @@ class _Pieces:
             order = (*range(last), *range(last + 1, box.ndim), last)
             tables = box.transpose(order).reshape(n_outputs // width, 1, n_places, width)
         elif self._short:
-            rows = np.require(box, self._type, "CA").reshape(n_outputs, n_places)
+            rows = np.require(box, self._type, ["C", "A"]).reshape(n_outputs, n_places)
             rows.flags.writeable = False  # one signature
             tables = np.empty((1, 1, n_places, n_outputs), self._type)
             skeletons.transpose(rows, tables[0, 0])
