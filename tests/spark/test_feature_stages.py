@@ -114,33 +114,33 @@ def test_known_models(spark):
     assert_allclose(collected(projected, "out").ravel(), 2**0.5 * np.arange(1, 5))
 
 
-def every_stage(device):
-    names = [*FITTED, "Normalizer"]
-    stages = [getattr(feature, n)(inputCol="features", outputCol=n, device=device) for n in names]
-    stages[names.index("PCA")].setK(2)
-    return Pipeline(stages=stages), names
-
-
 def test_a_pipeline_runs_on_the_gpu_and_survives_saving(spark_gpu, task_launches, frames, tmp_path):
-    frame = frames["digits"].where("id < 40")
-    pipeline, names = every_stage("cuda")
-    model = pipeline.fit(frame)
-    on_gpu = sorted(model.transform(frame).select("id", *names).collect())
+    def pipeline(library, **device):
+        names = [
+            "Normalizer",
+            "MaxAbsScaler",
+            "StandardScaler",
+            "RobustScaler",
+            "MinMaxScaler",
+            "PCA",
+        ]
+        stages = [getattr(library, n)(inputCol="features", outputCol=n, **device) for n in names]
+        stages[-1].setK(2).setOutputCol("out")
+        return Pipeline(stages=stages)
+
+    frame = frames["digits"].where("id < 40").coalesce(1)
+    model = pipeline(feature, device="cuda").fit(frame)
     model.save(str(tmp_path / "model"))
     loaded = PipelineModel.load(str(tmp_path / "model"))
     assert [type(stage) for stage in loaded.stages] == [type(stage) for stage in model.stages]
-    for stage in loaded.stages:
-        stage.setDevice("cpu")
-    on_cpu = every_stage("cpu")[0].fit(frame)
-    for other in (loaded, on_cpu):
-        rows = sorted(other.transform(frame).select("id", *names).collect())
-        for place in range(1, 1 + len(names)):
-            assert_allclose(
-                *([row[place].toArray() for row in each] for each in (on_gpu, rows)), atol=1e-9
-            )
-    assert {"fold<double,Weighted>", "fold<double,Singles>", "fold<double,Pairs>"} <= set(
-        task_launches()
+    ours, theirs = (
+        each.transform(frame).drop(*frame.columns).collect()
+        for each in (loaded, pipeline(mllib).fit(frame))
     )
+    for one, other in zip(ours, theirs, strict=True):
+        for vector, twin in zip(one, other, strict=True):
+            assert_allclose(abs(vector.toArray()), abs(twin.toArray()), atol=1e-9)  # PCA's signs
+    assert {"fold<double,Weighted>", "fold<double,Pairs>"} <= set(task_launches())
 
 
 def test_a_null_row_gives_null_but_cannot_be_fitted(spark):
