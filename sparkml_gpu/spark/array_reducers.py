@@ -19,7 +19,7 @@ from sparkml_gpu.reductions.axes import Axis, checked_axes, kernels_for, listed_
 from sparkml_gpu.reductions.ops import METRICS, OPS, Op
 from sparkml_gpu.reductions.rows import WithinRows
 from sparkml_gpu.spark import bridge
-from sparkml_gpu.spark.compat import batch_udf
+from sparkml_gpu.spark.compat import with_batch_column
 from sparkml_gpu.spark.params import Declared, HasDevice, choice, getter, non_negative, setter
 from sparkml_gpu.spark.persistence import Persistent
 from sparkml_gpu.spark.tasks import task_device
@@ -114,7 +114,8 @@ class _WithinRowsStage(HasDevice, HasOutputCol, Transformer, Persistent):
                 yield from (within.apply(kernels_for(device), each.flatten()) for each in batches)
 
         sent = [each.sent.alias(f"rows{number}") for number, each in enumerate(columns)]
-        return frame.withColumn(self.getOutputCol(), batch_udf(task, result_type, sent))
+        output = types.StructField(self.getOutputCol(), result_type)
+        return with_batch_column(frame, output, task, sent)
 
 
 class ReducerStage(_WithinRowsStage, HasInputCol):

@@ -9,13 +9,14 @@ from pyspark.ml import Estimator, Model, Transformer
 from pyspark.ml.linalg import DenseVector, VectorUDT
 from pyspark.ml.param.shared import HasInputCol, HasOutputCol
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StructField
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.reductions.axes import kernels_for, trial
 from sparkml_gpu.reductions.partials import Partial, pack, unpack
 from sparkml_gpu.reductions.scaling import VectorMap
 from sparkml_gpu.spark import bridge
-from sparkml_gpu.spark.compat import batch_udf
+from sparkml_gpu.spark.compat import with_batch_column
 from sparkml_gpu.spark.params import HasDevice, setter
 from sparkml_gpu.spark.persistence import Persistent
 from sparkml_gpu.spark.statistics import VectorColumn
@@ -54,8 +55,10 @@ class VectorTransformer(VectorParams, Transformer):
         # As from MLlib's stages: VectorAssembler needs the size of a column that it cannot read.
         size = vector_map.size or field.metadata.get("ml_attr", {}).get("num_attrs")
         metadata = {"ml_attr": {"num_attrs": size}} if size else {}
-        result = batch_udf(task, VectorUDT(), [rows]).alias(self.getOutputCol(), metadata=metadata)
-        return dataset.select("*", result)
+        output = StructField(self.getOutputCol(), VectorUDT())
+        result = with_batch_column(dataset, output, task, [rows])
+        described = bridge.column(output.name).alias(output.name, metadata=metadata)
+        return result.withColumn(output.name, described)
 
 
 class VectorModel(VectorTransformer, Model):
