@@ -46,7 +46,7 @@ class Exchange:
         if not classic.is_classic(rows):
             n_tasks = _CONNECT_TASKS
         elif classic.is_local(rows.sparkSession) and not keep_partitions:
-            # Each Python task costs a tenth of a second, and there is no slow machine to balance.
+            # Each Python task has a fixed cost, and here there is no slow machine to balance.
             n_tasks = classic.count_slots(rows.sparkSession)
             rows = rows.coalesce(n_tasks)
         else:

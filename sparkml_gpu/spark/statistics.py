@@ -128,7 +128,7 @@ def matrix_frame(spark: SparkSession, name: str, symmetric: HostArray) -> DataFr
     cell = {"type": 1, "numRows": size, "numCols": size, "values": symmetric.ravel()}
     cells = pa.array([cell | {"isTransposed": False}], to_arrow_type(MatrixUDT()))
     batch = pa.record_batch([cells], [name])
-    # A tenth of a second, where createDataFrame would pickle the values one by one.
+    # createDataFrame takes no matrix from Arrow, and would pickle the values one by one.
     return spark.range(0, 1, 1, 1).mapInArrow(lambda _: iter([batch]), schema)
 
 
