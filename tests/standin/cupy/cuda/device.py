@@ -14,4 +14,14 @@ class Device:
 
     @property
     def attributes(self):
-        return {"MultiProcessorCount": 4, "MaxSharedMemoryPerBlockOptin": MAX_SHARED_BYTES}
+        return {
+            "MultiProcessorCount": 4,
+            "MaxSharedMemoryPerBlockOptin": MAX_SHARED_BYTES,
+            "MemoryClockRate": 1_000_000,
+            "GlobalMemoryBusWidth": 64,
+        }
+
+    __enter__ = use
+
+    def __exit__(self, *exception):
+        pass
