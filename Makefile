@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: test lint bench demo gpu-check tensor-conformance tensor-fuzz need-python need-java need-g++
 
 test: lint | need-java need-g++
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -22,6 +22,9 @@ demo: $(VENV)/.demo | need-java
 
 bench: $(VENV)/.dev | need-java
 	$(BIN)/python -m benchmarks.boosting
+	$(BIN)/python -m benchmarks.mllib_trees
+	$(BIN)/python -m benchmarks.batch_transformer
+	$(BIN)/python -m benchmarks.neighbors
 	$(BIN)/python -m benchmarks.tensor_codec
 
 tensor-conformance: $(VENV)/.dev

@@ -1,7 +1,6 @@
 """Boosted trees beside xgboost.spark on the standard workload, in one process."""
 
 import argparse
-import logging
 import os
 import tempfile
 from functools import partial
@@ -16,7 +15,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     repeats = parser.parse_args().repeats
-    logging.getLogger("XGBoost-PySpark").disabled = True
 
     with tempfile.TemporaryDirectory() as empty_cache:
         os.environ["SPARKML_GPU_CACHE_DIR"] = empty_cache
@@ -30,7 +28,12 @@ def compare(training, test, repeats):
     estimators = {
         "ours": BoostedTreesClassifier(numWorkers=2, device="cpu"),
         "xgboost.spark": SparkXGBClassifier(
-            num_workers=2, n_estimators=100, max_depth=6, learning_rate=0.1, max_bin=256
+            num_workers=2,
+            n_estimators=100,
+            max_depth=6,
+            learning_rate=0.1,
+            max_bin=256,
+            verbose=False,
         ),
     }
     first = {}

@@ -42,6 +42,7 @@ def pytest_addoption(parser):
     parser.addoption("--gpu-only", action="store_true", help="run only GPU tests without Spark")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     def on_gpu(item):
         params = getattr(getattr(item, "callspec", None), "params", {})
@@ -49,6 +50,9 @@ def pytest_collection_modifyitems(config, items):
 
     if config.getoption("--gpu-only"):
         items[:] = filter(on_gpu, items)
+    for item in items:
+        if "spark" in item.fixturenames:  # one process has the session; the other tests the core
+            item.add_marker(pytest.mark.xdist_group("spark"))
 
 
 def pytest_configure():
