@@ -26,6 +26,8 @@ bench: $(VENV)/.dev | need-java
 	$(BIN)/python -m benchmarks.batch_transformer
 	$(BIN)/python -m benchmarks.neighbors
 	$(BIN)/python -m benchmarks.tensor_codec
+	$(BIN)/python -m benchmarks.reductions
+	$(BIN)/python -m benchmarks.spark_statistics
 
 tensor-conformance: $(VENV)/.dev
 	$(BIN)/python -m tests.tensor.conformance $(or $(SPEC),$(error Set SPEC to Vespa's test_spec.json))
@@ -36,8 +38,6 @@ tensor-fuzz: $(VENV)/.fuzz
 	for interpreted in 1 0; do NUMBA_DISABLE_JIT=$$interpreted $(BIN)/python -m tests.tensor.fuzz \
 		build/fuzz/corpus -artifact_prefix=build/fuzz/ -max_len=400 -timeout=10 \
 		-max_total_time=$$(($(FUZZ_SECONDS) / 2)) || exit; done
-	$(BIN)/python -m benchmarks.reductions
-	$(BIN)/python -m benchmarks.spark_statistics
 
 # For a GPU host without Spark, Java or a network: it installs nothing.
 gpu-check: GPU_PYTHON = $(firstword $(wildcard $(BIN)/python) $(PYTHON))

@@ -104,7 +104,8 @@ class TreeModel(Model, TreeStage, Persistent):
         size = f"numTrees={len(model.trees)}"
         if model.algorithm == "tree":
             size = f"depth={model.trees[0].depth}, numNodes={len(model.trees[0].features)}"
-        return f"{type(self).__name__}: uid={self.uid}, {size}{classes}, numFeatures={self.numFeatures}"
+        name = type(self).__name__
+        return f"{name}: uid={self.uid}, {size}{classes}, numFeatures={self.numFeatures}"
 
     def _outputs(self) -> list[Output]:
         """Each class adds its own to those of `super()`."""

@@ -172,7 +172,7 @@ EFFECTS = {
     "lossType": "absolute",
     "validationTol": 0.9,
 }
-# Outputs and columns have tests of their own; the rest steer resources, or have no effect by the docs.
+# `thresholds` has a test of its own; the rest steer resources, or have no effect by the docs.
 NOT_THE_MODEL = {
     "thresholds",
     "device",
