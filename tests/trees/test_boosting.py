@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from sparkml_gpu import InputError
+from sparkml_gpu.devices.cpu.device import CpuDevice
+from sparkml_gpu.devices.cpu.trees.small_trees import rank_forest
 from sparkml_gpu.devices.tree_data import MISSING_LEFT, MISSING_SEEN
 from sparkml_gpu.trees import scoring
 from sparkml_gpu.trees.describe import left_codes
@@ -256,3 +258,19 @@ def test_a_model_survives_as_bytes():
     assert (loaded.fingerprint, loaded.history) == (model.fingerprint, model.history)
     np.testing.assert_array_equal(loaded.importances(), model.importances())
     np.testing.assert_array_equal(margins(loaded, table.x), margins(model, table.x))
+
+
+@pytest.mark.parametrize(("n_classes", "max_bins"), [(0, 2000), (3, 20)])
+def test_scoring_by_ranks_is_the_walk_down_each_tree(n_classes, max_bins):
+    table = replace(awkward(3000, n_classes), n_codes={})
+    model = train(table, max_iter=150 if max_bins > 256 else 8, max_bins=max_bins)
+    forest = scoring.Scorer(model, CpuDevice()).forest
+    assert rank_forest(forest, 16).ranks.itemsize == 1 + (max_bins > 256)
+    x = table.x.copy()
+    on_a_threshold = np.flatnonzero(np.isfinite(forest.thresholds))[:1000]
+    x[np.arange(len(on_a_threshold)), forest.features[on_a_threshold]] = forest.thresholds[
+        on_a_threshold
+    ]
+    walked = np.concatenate([margins(model, some) for some in np.array_split(x, 8)])
+    np.testing.assert_array_equal(margins(model, x), walked)
+    np.testing.assert_array_equal(margins(model, x, CpuDevice(3)), walked)

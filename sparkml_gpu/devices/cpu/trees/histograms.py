@@ -12,7 +12,7 @@ BINS_A_WORD = 4
 # A tile's rows are gathered once, and then summed four features at a time, whose cells stay in the
 # L1 cache. On Zen 3 that took 0.65 ns a cell at the root, against 1.1 going row by row.
 _TILE_ROWS, _TILE_WORDS = 520, 16  # not a power of two, or the tile's lines would share cache sets
-_ROWS_AHEAD = 24
+_RUN_ROWS = 52  # between runs, a few rows of the next tile are fetched, so waiting overlaps summing
 
 
 @kernel
@@ -42,22 +42,35 @@ def add_dense(
             for top in range(start, stop, _TILE_ROWS):
                 height = min(_TILE_ROWS, stop - top)
                 for i in range(height):
-                    ahead = np.uint64(rows[np.uint64(min(top + i + _ROWS_AHEAD, stop - 1))])
-                    prefetch(words, ahead * row_words + np.uint64(first_word))
-                    prefetch(words, ahead * row_words + np.uint64(first_word + width - 1))
-                    prefetch(pairs, ahead * np.uint64(2))
                     row = rows[np.uint64(top + i)]
                     tile_pairs[i, 0], tile_pairs[i, 1] = pairs[row, 0], pairs[row, 1]
                     if row_planes is not None:
                         tile_shifts[i] = row_planes[row] * sums.shape[2]
                     for w in range(width):
                         tile[w, i] = words[row, np.uint64(first_word + w)]
+                ahead, ahead_stop = top + height, min(top + 2 * height, stop)
                 for w in range(width):
                     at = (first_word + w) * BINS_A_WORD - first_feature
-                    if at >= 0 and at + BINS_A_WORD <= len(cell_offsets):
+                    first_lane, stop_lane = max(0, -at), min(BINS_A_WORD, len(cell_offsets) - at)
+                    for run in range(0, height, _RUN_ROWS):
+                        for _ in range(min(_RUN_ROWS // width + 1, ahead_stop - ahead)):
+                            coming = np.uint64(rows[np.uint64(ahead)])
+                            prefetch(words, coming * row_words + np.uint64(first_word))
+                            prefetch(words, coming * row_words + np.uint64(first_word + width - 1))
+                            prefetch(pairs, coming * np.uint64(2))
+                            ahead += 1
+                        some = range(np.uint64(run), np.uint64(min(run + _RUN_ROWS, height)))
+                        if stop_lane - first_lane < BINS_A_WORD:
+                            for lane in range(first_lane, stop_lane):
+                                a, shift = base + cell_offsets[at + lane], np.uint64(lane) * bits
+                                for i in some:
+                                    to = a if row_planes is None else a + tile_shifts[i]
+                                    cell = to + np.int64((tile[w, i] >> shift) & mask)
+                                    add_pair(sums, cell, tile_pairs[i, 0], tile_pairs[i, 1])
+                            continue
                         a, b = base + cell_offsets[at], base + cell_offsets[at + 1]
                         c, d = base + cell_offsets[at + 2], base + cell_offsets[at + 3]
-                        for i in range(height):
+                        for i in some:
                             word, one, other = tile[w, i], tile_pairs[i, 0], tile_pairs[i, 1]
                             to = 0 if row_planes is None else tile_shifts[i]
                             add_pair(sums, to + a + np.int64(word & mask), one, other)
@@ -65,13 +78,6 @@ def add_dense(
                             word = word >> bits >> bits
                             add_pair(sums, to + c + np.int64(word & mask), one, other)
                             add_pair(sums, to + d + np.int64(word >> bits), one, other)
-                        continue
-                    for lane in range(max(0, -at), min(BINS_A_WORD, len(cell_offsets) - at)):
-                        a, shift = base + cell_offsets[at + lane], np.uint64(lane) * bits
-                        for i in range(height):
-                            to = 0 if row_planes is None else tile_shifts[i]
-                            cell = to + a + np.int64((tile[w, i] >> shift) & mask)
-                            add_pair(sums, cell, tile_pairs[i, 0], tile_pairs[i, 1])
 
 
 @kernel

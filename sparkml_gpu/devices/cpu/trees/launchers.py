@@ -18,6 +18,7 @@ from sparkml_gpu.devices.cpu.trees import (
     scoring,
     search,
     sets,
+    small_trees,
 )
 from sparkml_gpu.devices.tree_data import (
     LEFT_SUMS,
@@ -38,6 +39,9 @@ from sparkml_gpu.devices.tree_data import (
 from sparkml_gpu.devices.tree_kernels import TreeKernels
 
 _GRAIN = 16_384  # rows or cells: handing less to another thread costs more than it saves
+
+_LINE_BYTES = 64
+_RANKED_ROWS = 1024  # fewer are walked one by one
 
 _NO_DRAWS = np.empty(0, np.uint8)
 
@@ -65,10 +69,16 @@ class CpuTreeKernels(TreeKernels):
         self.device = device
         self._spread = device.spread
         self._every_row = np.empty(0, np.uint32)
+        self._ranked: tuple[HostArray, small_trees.RankedForest | None] | None = None
 
     def new_dense_bins(self, n_rows: int, n_features: int, dtype: DTypeLike) -> DenseBins:
-        padded = n_features + -n_features % histograms.BINS_A_WORD
-        return DenseBins(np.empty((n_rows, padded), dtype), np.empty((n_features, n_rows), dtype))
+        # Rows that start on a cache line, or share one evenly, are gathered with fewer loads.
+        row_bytes = (n_features + -n_features % histograms.BINS_A_WORD) * np.dtype(dtype).itemsize
+        row_bytes = 1 << (row_bytes - 1).bit_length() if row_bytes < _LINE_BYTES else row_bytes
+        memory = np.empty(n_rows * row_bytes + _LINE_BYTES, np.uint8)
+        aligned = memory[-memory.ctypes.data % _LINE_BYTES :][: n_rows * row_bytes]
+        by_row = aligned.reshape(n_rows, row_bytes).view(dtype)
+        return DenseBins(by_row, np.empty((n_features, n_rows), dtype))
 
     def bin_dense(self, raw: RawRows, layout: Layout, bins: DenseBins, first_row: int) -> None:
         values = frozen(raw.values).reshape(raw.n_rows, raw.n_features)
@@ -309,8 +319,27 @@ class CpuTreeKernels(TreeKernels):
         # One thread: leaves interleave in `margins`, and two would fight over its cache lines.
         partition.add_leaf_values(rows.rows, rows.ranges, leaves, values, margins)
 
+    def _score_ranks(
+        self, ranked: small_trees.RankedForest, forest: Forest, raw: RawRows, margins: HostArray
+    ) -> None:
+        values = frozen(raw.values).reshape(raw.n_rows, raw.n_features)
+
+        def work(_: int, start: int, stop: int) -> None:
+            ranks = self.new_dense_bins(stop - start, raw.n_features, ranked.ranks.dtype)
+            by_feature = np.asarray(ranks.by_feature)
+            binning.bin_dense(values[start:stop], ranked.layout, ranks.by_row, by_feature, 0)
+            small_trees.score_ranks(ranked, forest, by_feature, margins[start:stop])
+
+        self._spread(raw.n_rows, work, _RANKED_ROWS)
+
     def score(self, forest: Forest, raw: RawRows, base: HostArray) -> HostArray:
         margins = np.tile(base, (raw.n_rows, 1))
+        if raw.offsets is None and raw.n_rows >= _RANKED_ROWS:
+            if self._ranked is None or self._ranked[0] is not forest.thresholds:
+                self._ranked = forest.thresholds, small_trees.rank_forest(forest, raw.n_features)
+            if ranked := self._ranked[1]:
+                self._score_ranks(ranked, forest, raw, margins)
+                return margins
         indices = frozen(np.empty(0, np.int32) if raw.indices is None else raw.indices)
         rows = frozen(raw.values), raw.offsets, indices, _members(raw.members), raw.n_features
 
