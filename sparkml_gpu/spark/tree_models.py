@@ -143,7 +143,7 @@ class TreeModel(Model, TreeStage, Persistent):
         return scoring.Scorer.margins(*self._one_row(value))
 
     def __getstate__(self) -> dict[str, Any]:
-        """For a model in a UDF's closure. `copy` uses it too, and so keeps `_ensemble`."""
+        """A scorer holds threads, so copies and pickles make their own."""
         return {name: value for name, value in vars(self).items() if name != "_scorer"}
 
     def _dump_data(self) -> bytes:

@@ -142,3 +142,18 @@ def test_mistakes_on_the_command_line(run, train, tmp_path):
     assert "is not a model, so it is not replaced" in train(
         tmp_path / "sales", "--overwrite", code=2
     )
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "saved"), [("forest", "RandomForest"), ("tree", "DecisionTree"), ("gbt", "GBT")]
+)
+def test_each_algorithm_trains_without_the_held_out_rows(run, tmp_path, algorithm, saved):
+    pq.write_table(pa.table(sales()), tmp_path / "sales")
+    paths = "--input", tmp_path / "sales", "--model", tmp_path / "model"
+    shown = run("train", *paths, "--label", "sold", "--algorithm", algorithm)
+    held_out, trained = re.search(
+        r"Hold-out \((\d+) rows.*Read (\d+) rows", shown, re.DOTALL
+    ).groups()
+    assert int(trained) + int(held_out) == 300
+    (metadata,) = (tmp_path / "model" / "metadata").glob("part-*")
+    assert f"{saved}ClassificationModel" in metadata.read_text()
