@@ -39,6 +39,8 @@ NODE, LEFT_CHILD, MASK_START, SPLIT_COLUMNS = 0, 4, 5, 6
 
 MISSING_RIGHT, ON_SET = 1, 2  # the flags in a node's route
 
+MAX_DEPTH = 30
+
 
 class BinLayout(NamedTuple):
     """How values map to bins."""
@@ -87,6 +89,23 @@ class Forest(NamedTuple):
     table_starts: DeviceArray  # as in BinLayout; only categorical features have entries
     table: DeviceArray
     member_starts: DeviceArray  # int64, (features + 1,): each set's first word in a row of members
+
+
+class Paths(NamedTuple):
+    """A `Forest`'s nodes, each tree's in pre-order, and what TreeSHAP needs of the edge into each.
+
+    An edge has the level of its lower node, so a root has level 0 and no edge.
+    """
+
+    nodes: DeviceArray  # int32: the number in the forest
+    levels: DeviceArray  # int32
+    sides: DeviceArray  # int32: 1 for a right child
+    slots: DeviceArray  # int32: the edge's feature, among those that any tree splits on
+    earlier: DeviceArray  # int32: the level of the nearest edge above on that feature, or 0
+    last_edges: DeviceArray  # int32: a bit for each level whose edge is the last on its feature
+    shares: DeviceArray  # float64: of the cover, multiplied over the path's edges on that feature
+    points: DeviceArray  # float64: of a quadrature rule on (0, 1)
+    point_weights: DeviceArray
 
 
 class RawRows(NamedTuple):

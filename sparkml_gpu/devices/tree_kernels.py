@@ -12,6 +12,7 @@ from sparkml_gpu.devices.tree_data import (
     Forest,
     Layout,
     Partition,
+    Paths,
     RawRows,
     SortedRows,
     SplitRule,
@@ -159,3 +160,9 @@ class TreeKernels(ABC):
     @abstractmethod
     def score(self, forest: Forest, raw: RawRows, base: HostArray) -> DeviceArray:
         """float64, (rows, outputs): `base` plus each tree's leaf, added in tree order."""
+
+    @abstractmethod
+    def contributions(
+        self, forest: Forest, paths: Paths, raw: RawRows, n_outputs: int, n_slots: int
+    ) -> DeviceArray:
+        """float64, (outputs, slots, rows): TreeSHAP values, added leaf by leaf along `paths`."""

@@ -19,6 +19,12 @@ def metadata_handle(spark: SparkSession) -> Any:
     return spark.sparkContext if pyspark.__version__.startswith("3.") else spark
 
 
+def collect_arrow(frame: DataFrame) -> pa.Table:
+    if hasattr(DataFrame, "toArrow"):  # Spark 4.0
+        return frame.toArrow()
+    return pa.Table.from_pylist([row.asDict(recursive=True) for row in frame.collect()])
+
+
 def batch_udf(function: BatchFunction, result_type: DataType, columns: list[Column]) -> Column:
     """Applies `function` to each task's Arrow batches. A batch has `columns` as its fields."""
     rows = functions.struct(*columns)

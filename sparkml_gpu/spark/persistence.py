@@ -6,6 +6,7 @@ and a model's `data/` has its bytes in Parquet rows of (part, bytes).
 
 import hashlib
 import posixpath
+from collections.abc import Mapping
 from typing import Any, Self
 
 from pyspark.ml.param import Params
@@ -17,11 +18,11 @@ from pyspark.ml.util import (
     MLWritable,
     MLWriter,
 )
+from pyspark.sql import SparkSession
 
+from sparkml_gpu.arrays.saved import FORMAT_VERSION, joined_parts, require_known_version
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark.compat import metadata_handle
-
-FORMAT_VERSION = 1
 
 _PART_BYTES = 16 << 20
 
@@ -46,6 +47,10 @@ class Persistent(Params, MLWritable, MLReadable[Any]):
 
     def _load_data(self, data: bytes) -> None:
         raise InputError(f"{type(self).__name__} holds no data, yet the saved stage has some.")
+
+    def _load_foreign(self, spark: SparkSession, metadata: Mapping[str, Any], path: str) -> bool:
+        """Takes its Params and data from a folder that MLlib saved, if it can."""
+        return False
 
 
 class _Writer(MLWriter):
@@ -74,19 +79,15 @@ class _Reader(MLReader[Any]):
 
     def load(self, path: str) -> Persistent:
         metadata = DefaultParamsReader.loadMetadata(path, metadata_handle(self.sparkSession))
-        self._check(metadata, path)
         stage = self._class()
         stage._resetUid(metadata["uid"])
+        if stage._load_foreign(self.sparkSession, metadata, path):
+            return stage
+        self._check(metadata, path)
         DefaultParamsReader.getAndSetParams(stage, metadata)
         if "dataSha256" in metadata:
             parts = self.sparkSession.read.parquet(posixpath.join(path, "data")).collect()
-            data = b"".join(row["bytes"] for row in sorted(parts, key=lambda row: row["part"]))
-            if hashlib.sha256(data).hexdigest() != metadata["dataSha256"]:
-                raise InputError(
-                    f"The model at {path} is damaged: its data does not match its checksum. "
-                    "Restore it from a copy, or fit it again."
-                )
-            stage._load_data(data)
+            stage._load_data(joined_parts(parts, metadata, path))
         return stage
 
     def _check(self, metadata: dict[str, Any], path: str) -> None:
@@ -95,9 +96,4 @@ class _Reader(MLReader[Any]):
             raise InputError(
                 f"{path} holds a {metadata['class']}, not a {expected}. Load it with that class."
             )
-        version = metadata.get("formatVersion")
-        if version != FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {version}, and this release reads version "
-                f"{FORMAT_VERSION}. Upgrade sparkml_gpu."
-            )
+        require_known_version(metadata, path)

@@ -16,18 +16,16 @@ from pyspark.sql.types import ArrayType, DoubleType
 
 from sparkml_gpu.arrays.columns import write_lists
 from sparkml_gpu.devices.base import HostArray
-from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.tree_data import RawRows
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge, tree_columns
 from sparkml_gpu.spark.compat import batch_udf
-from sparkml_gpu.spark.persistence import Persistent
 from sparkml_gpu.spark.tasks import task_device
+from sparkml_gpu.spark.tree_exports import TreeExports
 from sparkml_gpu.spark.tree_params import ClassParams, TreeParams
 from sparkml_gpu.trees import scoring
 from sparkml_gpu.trees.describe import describe_trees
 from sparkml_gpu.trees.features import Features
-from sparkml_gpu.trees.model import Ensemble
 from sparkml_gpu.trees.storage import dump_ensemble, load_ensemble
 from sparkml_gpu.trees.trials import scoring_trial
 
@@ -61,24 +59,7 @@ class TreeStage(TreeParams):
         return tree_columns.raw_features(frame, names)
 
 
-class TreeModel(Model, TreeStage, Persistent):
-    _ensemble: Ensemble
-    _scorer: scoring.Scorer | None = None  # for single predictions, from the first one on
-
-    @property
-    def fingerprint(self) -> str:
-        """A hash of the trees: equal for the same rows, Params and seed, however they were run."""
-        return self._ensemble.fingerprint
-
-    @property
-    def numFeatures(self) -> int:
-        return self._ensemble.features.count
-
-    @property
-    def featureNames(self) -> list[str]:
-        """From featuresCols or the vector's metadata; else "feature 0" and so on."""
-        return [self._ensemble.features.name(feature) for feature in range(self.numFeatures)]
-
+class TreeModel(TreeExports, Model, TreeStage):
     @property
     def featureTypes(self) -> list[str]:
         """The Spark types that featuresCols had in training; empty for a vector column."""
@@ -112,7 +93,10 @@ class TreeModel(Model, TreeStage, Persistent):
         return []
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        return self._with_outputs(dataset, self._outputs())
+        scored = self._with_outputs(dataset, self._outputs())
+        if name := self._optional(self.contributionsCol):
+            return self._with_contributions(scored, name, self._feature_columns(dataset)[1])
+        return scored
 
     def _with_outputs(self, dataset: DataFrame, outputs: Sequence[Output]) -> DataFrame:
         """In one pass over the rows. A column with an empty name is left out."""
@@ -132,8 +116,7 @@ class TreeModel(Model, TreeStage, Persistent):
         return scored.select("*", *(column for _, column in named)).drop(scratch)
 
     def _one_row(self, value: Any) -> tuple[scoring.Scorer, RawRows]:
-        scorer = self._scorer = self._scorer or scoring.Scorer(self._ensemble, CpuDevice())
-        features = self._ensemble.features
+        scorer, features = self._cpu_scorer(), self._ensemble.features
         if not features.types:
             return scorer, scorer.upload(tree_columns.one_vector(value))
         row = tree_columns.one_raw_row(features, self.getFeaturesCols(), value)
@@ -141,10 +124,6 @@ class TreeModel(Model, TreeStage, Persistent):
 
     def _margins_of(self, value: Any) -> HostArray:
         return scoring.Scorer.margins(*self._one_row(value))
-
-    def __getstate__(self) -> dict[str, Any]:
-        """For a model in a UDF's closure. `copy` uses it too, and so keeps `_ensemble`."""
-        return {name: value for name, value in vars(self).items() if name != "_scorer"}
 
     def _dump_data(self) -> bytes:
         return dump_ensemble(self._ensemble)

@@ -15,7 +15,6 @@ from pyspark.ml.param.shared import (
     HasWeightCol,
 )
 
-from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark.params import (
     Declared,
     HasDevice,
@@ -28,6 +27,7 @@ from sparkml_gpu.spark.params import (
 )
 from sparkml_gpu.trees.boosting import BoostingSettings
 from sparkml_gpu.trees.sampling import subset_size
+from sparkml_gpu.trees.scoring import checked_thresholds
 
 Settings = TypeVar("Settings")
 
@@ -49,6 +49,12 @@ class TreeParams(HasDevice, HasLabelCol, HasFeaturesCol, HasPredictionCol, HasWe
         TypeConverters.toListString,
         valid=lambda names: 0 < len(names) == len(set(names)),
         expected="a list of one or more different column names",
+    )
+    contributionsCol = Declared(
+        "contributionsCol",
+        "If set, an output vector of TreeSHAP values: for each output, one for each feature and "
+        "then the bias. They sum to the raw prediction.",
+        TypeConverters.toString,
     )
     numWorkers = whole_number(
         "numWorkers",
@@ -79,6 +85,8 @@ class TreeParams(HasDevice, HasLabelCol, HasFeaturesCol, HasPredictionCol, HasWe
 
     getFeaturesCols = getter(featuresCols)
     setFeaturesCols = setter(featuresCols)
+    getContributionsCol = getter(contributionsCol)
+    setContributionsCol = setter(contributionsCol)
     getNumWorkers = getter(numWorkers)
     getMaxDepth = getter(maxDepth)
     getMaxBins = getter(maxBins)
@@ -124,16 +132,7 @@ class ClassParams(StageParams, HasThresholds):
     setPredictedLabelCol = setter(predictedLabelCol)
 
     def _checked_thresholds(self, n_classes: int | None = None) -> list[float] | None:
-        thresholds = self._optional(self.thresholds)
-        if thresholds is None:
-            return None
-        if not all(value >= 0 for value in thresholds) or thresholds.count(0) > 1:
-            raise InputError(f"thresholds is {thresholds}; all must be above 0, but one may be 0.")
-        if n_classes not in (None, len(thresholds)):
-            raise InputError(
-                f"thresholds is {thresholds}; give one for each of {n_classes} classes."
-            )
-        return thresholds
+        return checked_thresholds(self._optional(self.thresholds), n_classes)
 
 
 class EnsembleParams(TreeParams):

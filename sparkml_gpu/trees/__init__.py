@@ -1,1 +1,5 @@
-"""The tree engine. It needs no Spark."""
+"""The tree engine. It needs no Spark, and `load_model` opens a saved model without it."""
+
+from sparkml_gpu.trees.loading import LocalModel, load_model
+
+__all__ = ["LocalModel", "load_model"]

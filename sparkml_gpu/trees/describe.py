@@ -1,12 +1,13 @@
 """Trees as text, in the manner of MLlib's `toDebugString`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.tree_data import MISSING_LEFT
+from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.model import Ensemble, Tree
 
 _SHOWN_CATEGORIES = 20
@@ -44,7 +45,7 @@ def left_codes(model: Ensemble, tree: Tree, node: int) -> HostArray:
     return np.where(bins < 0, tree.missing[node] & MISSING_LEFT, _mask_bits(tree, node)[bins]) > 0
 
 
-def conditions(model: Ensemble, tree: Tree, node: int) -> tuple[str, str]:
+def conditions(model: Ensemble, tree: Tree, node: int, style: str = "{}") -> tuple[str, str]:
     """What holds for the rows that go left, and for those that go right."""
     feature = int(tree.features[node])
     name = model.features.name(feature)
@@ -56,7 +57,7 @@ def conditions(model: Ensemble, tree: Tree, node: int) -> tuple[str, str]:
         left, right = f"{name} has none of {members}", f"{name} has any of {members}"
         missing_left = not bits[len(texts)]
     elif tree.mask_starts[node] < 0:
-        threshold = float(tree.thresholds[node])
+        threshold = style.format(float(tree.thresholds[node]))
         left, right = f"{name} <= {threshold}", f"{name} > {threshold}"
     else:
         # Listing the side without the missing values leaves unseen ones under "not in".
@@ -83,3 +84,30 @@ def _subtree(model: Ensemble, tree: Tree, node: int, indent: str) -> Iterator[st
     yield from _subtree(model, tree, child, indent + " ")
     yield f"{indent}Else ({right})"
     yield from _subtree(model, tree, child + 1, indent + " ")
+
+
+def quoted_names(model: Ensemble, features: Iterable[int]) -> str:
+    """For a message: the first few features by name."""
+    names = [f"'{model.features.name(feature)}'" for feature in sorted(set(features))]
+    return ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+
+
+def refuse_set_splits(model: Ensemble, target: str) -> None:
+    used = np.concatenate([tree.features for tree in model.trees])
+    if len(sets := np.intersect1d(used, model.features.sets)):
+        raise InputError(
+            f"{target} has no set-valued splits, and the model splits on "
+            f"{quoted_names(model, sets)}. Fit again with a 0/1 column for each member, or score "
+            "without Spark through sparkml_gpu.trees.load_model."
+        )
+
+
+def leading_features(model: Ensemble, most: int) -> list[tuple[str, float]]:
+    """The names and importances of the features with the most gain."""
+    shares = model.importances()
+    leaders = np.argsort(-shares, kind="stable")[: min(most, np.count_nonzero(shares))]
+    return [(model.features.name(feature), shares[feature]) for feature in leaders.tolist()]
+
+
+def loss_name(model: Ensemble) -> str:
+    return "log loss" if model.n_classes else f"{model.loss} error"

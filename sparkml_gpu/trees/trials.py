@@ -7,6 +7,7 @@ from sparkml_gpu.arrays.columns import write_lists
 from sparkml_gpu.arrays.matrices import DenseMatrix
 from sparkml_gpu.devices.base import Device, HostArray
 from sparkml_gpu.trees.boosting import BoostingSettings
+from sparkml_gpu.trees.explain import Explainer
 from sparkml_gpu.trees.features import Features
 from sparkml_gpu.trees.fitting import fit
 from sparkml_gpu.trees.intake import Columns
@@ -26,11 +27,20 @@ def training_trial(device: Device) -> str:
 
 def scoring_trial(device: Device) -> bytes:
     """Apart from training, so that a scoring job compiles no training kernels."""
+    scorer = _stump_scorer(device)
+    return scorer.margins(scorer.upload(DenseMatrix(_values()))).tobytes()
+
+
+def explaining_trial(device: Device) -> bytes:
+    scorer = _stump_scorer(device)
+    return next(Explainer(scorer).explain(scorer.upload(DenseMatrix(_values())))).values.tobytes()
+
+
+def _stump_scorer(device: Device) -> Scorer:
     stump = Tree.of_leaves(np.array([[0.0], [0.1], [0.7]]), np.ones(3), 0)
     stump.features[0], stump.left_children[0], stump.thresholds[0] = 1, 1, 0.25
     model = Ensemble(Features(count=3), {}, [stump] * 3, np.ones(1), "squared", 0, None, History())
-    scorer = Scorer(model, device)
-    return scorer.margins(scorer.upload(DenseMatrix(_values()))).tobytes()
+    return Scorer(model, device)
 
 
 def _values() -> HostArray:

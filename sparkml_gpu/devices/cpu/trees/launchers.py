@@ -20,6 +20,7 @@ from sparkml_gpu.devices.cpu.trees import (
     sets,
     small_trees,
 )
+from sparkml_gpu.devices.cpu.trees.contributions import add_contributions
 from sparkml_gpu.devices.tree_data import (
     LEFT_SUMS,
     NEWTON,
@@ -29,6 +30,7 @@ from sparkml_gpu.devices.tree_data import (
     Forest,
     Layout,
     Partition,
+    Paths,
     RawRows,
     SortedRows,
     SplitRule,
@@ -340,11 +342,25 @@ class CpuTreeKernels(TreeKernels):
             if ranked := self._ranked[1]:
                 self._score_ranks(ranked, forest, raw, margins)
                 return margins
-        indices = frozen(np.empty(0, np.int32) if raw.indices is None else raw.indices)
-        rows = frozen(raw.values), raw.offsets, indices, _members(raw.members), raw.n_features
 
         def work(_: int, start: int, stop: int) -> None:
-            scoring.score(forest, *rows, start, stop, margins)
+            scoring.score(forest, *_unpacked(raw), start, stop, margins)
 
         self._spread(raw.n_rows, work, 1 + _GRAIN // max(1, len(forest.roots)))
         return margins
+
+    def contributions(
+        self, forest: Forest, paths: Paths, raw: RawRows, n_outputs: int, n_slots: int
+    ) -> HostArray:
+        sums = np.zeros((n_outputs, n_slots, raw.n_rows))
+
+        def work(_: int, start: int, stop: int) -> None:
+            add_contributions(forest, paths, *_unpacked(raw), start, stop, sums)
+
+        self._spread(raw.n_rows, work, 1 + _GRAIN // len(paths.nodes))
+        return sums
+
+
+def _unpacked(raw: RawRows) -> tuple[HostArray, HostArray | None, HostArray, HostArray, int]:
+    indices = frozen(np.empty(0, np.int32) if raw.indices is None else raw.indices)
+    return frozen(raw.values), raw.offsets, indices, _members(raw.members), raw.n_features

@@ -19,6 +19,7 @@ from sparkml_gpu.devices.tree_data import (
     Forest,
     Layout,
     Partition,
+    Paths,
     RawRows,
     SortedRows,
     SplitRule,
@@ -381,3 +382,17 @@ class CudaTreeKernels(TreeKernels):
             *(self._upload(base), *forest, margins),
         )
         return margins
+
+    def contributions(
+        self, forest: Forest, paths: Paths, raw: RawRows, n_outputs: int, n_slots: int
+    ) -> DeviceArray:
+        sums = self.device.zeros((n_outputs, n_slots, raw.n_rows), float64)
+        self._over(
+            raw.n_rows,
+            _kernel("contributions", "add_contributions", raw.values),
+            *(raw.values, raw.offsets, raw.indices, raw.members),
+            *(int64(raw.n_rows), int64(raw.n_features), int64(len(paths.nodes)), int64(n_slots)),
+            *(int32(len(paths.points)), int32(forest.values.shape[1])),
+            *(*forest[2:], *paths, sums),
+        )
+        return sums

@@ -1,0 +1,50 @@
+// Which way a row of raw values goes at a split.
+#include "shared.cuh"
+
+template <typename Value>
+struct RawRows {
+  const Value* values;
+  const i64* offsets;  // null for dense rows
+  const i32* indices;
+  const i64* members;
+  i64 n_features;
+};
+
+// Some of the arrays of `Forest`.
+struct Splits {
+  const u32* features;
+  const double* thresholds;
+  const u32* routes;
+  const i64* masks;
+  const i64* table_starts;
+  const double* table;
+  const i64* member_starts;
+};
+
+template <typename Value>
+__device__ __forceinline__ double value_at(const RawRows<Value>& rows, i64 row, i64 feature) {
+  if (!rows.offsets) return widen(rows.values[row * rows.n_features + feature]);
+  const i64 stop = rows.offsets[row + 1];
+  const i64 entry = lower_bound(rows.indices, rows.offsets[row], stop, feature);
+  return entry < stop && rows.indices[entry] == feature ? widen(rows.values[entry]) : 0.0;
+}
+
+template <typename Value>
+__device__ __forceinline__ bool goes_right(const Splits& splits, u32 node,
+                                           const RawRows<Value>& rows, i64 row) {
+  const i64 feature = splits.features[node];
+  const u32 route = splits.routes[node];
+  const i64 first_word = i64(route >> 2) - 1;
+  if (route & ON_SET) {
+    const i64* starts = splits.member_starts;
+    const i64* own = rows.members + row * starts[rows.n_features] + starts[feature];
+    return meets_mask(own, splits.masks + first_word, starts[feature + 1] - starts[feature]);
+  }
+  const double value = value_at(rows, row, feature);
+  if (route > MISSING_RIGHT) {
+    const i64* starts = splits.table_starts + feature;
+    const i64 bin = category_bin(splits.table, starts[0], starts[1], value);
+    return bin < 0 ? route & MISSING_RIGHT : !has_bit(splits.masks, first_word, bin);
+  }
+  return value == value ? value > splits.thresholds[node] : route & MISSING_RIGHT;
+}

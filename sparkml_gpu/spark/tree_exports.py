@@ -1,0 +1,83 @@
+"""The Spark side of explanations and of moving models to and from MLlib."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from pyspark.ml import Model
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame, SparkSession
+
+from sparkml_gpu.arrays.writing import VECTOR, to_arrow
+from sparkml_gpu.errors import InputError
+from sparkml_gpu.spark import bridge, stock_models
+from sparkml_gpu.spark.compat import batch_udf
+from sparkml_gpu.spark.persistence import Persistent
+from sparkml_gpu.spark.tasks import task_device
+from sparkml_gpu.spark.tree_params import TreeParams
+from sparkml_gpu.trees import mllib_format
+from sparkml_gpu.trees.explain import Explainer
+from sparkml_gpu.trees.model_methods import ModelMethods
+from sparkml_gpu.trees.scoring import Scorer
+from sparkml_gpu.trees.storage import dump_ensemble, load_ensemble
+from sparkml_gpu.trees.trials import explaining_trial
+
+
+class TreeExports(ModelMethods, TreeParams, Persistent):
+    def to_mllib(self, path: str | None = None) -> Model:
+        """The stock MLlib model that predicts the same.
+
+        It passes through a new folder at `path`, which stays, and which a JVM job can load. A
+        local session needs no `path`.
+        """
+        model, spark = mllib_format.expressible(self._ensemble), SparkSession.active()
+        params = {param.name: value for param, value in self.extractParamMap().items()}
+        hand_over = partial(stock_models.save_and_load_stock, spark, model, self.uid, params)
+        if path is not None:
+            return hand_over(path)
+        if not str(spark.conf.get("spark.master", "")).startswith("local"):
+            raise InputError(
+                "On a cluster, give to_mllib(path) a new folder that the driver and the executors "
+                "can reach: MLlib takes a model only from storage."
+            )
+        with tempfile.TemporaryDirectory() as folder:
+            return hand_over(f"file://{Path(folder, 'model')}")
+
+    def _load_foreign(self, spark: SparkSession, metadata: Mapping[str, Any], path: str) -> bool:
+        saved = metadata["class"]
+        if saved not in mllib_format.MLLIB_CLASSES or not saved.endswith(f".{type(self).__name__}"):
+            return False
+        self._ensemble = stock_models.read_stock(spark, metadata, path)
+        defaults, given = (
+            {name: value for name, value in metadata.get(key, {}).items() if self.hasParam(name)}
+            for key in ("defaultParamMap", "paramMap")
+        )
+        self._setDefault(**defaults)._set(**given)
+        return True
+
+    def _setting(self, name: str) -> Any:
+        return self._optional(self.getParam(name))
+
+    def _with_contributions(self, frame: DataFrame, name: str, packed: list[Column]) -> DataFrame:
+        """In a pass of its own, so that a query that drops the column never computes it."""
+        bridge.require_new_columns(frame, [name])
+        model = self._ensemble
+        explain = partial(_explain, dump_ensemble(model), self.getDevice())
+        metadata = {"ml_attr": {"num_attrs": len(model.base) * (model.features.count + 1)}}
+        vectors = batch_udf(explain, VectorUDT(), packed)
+        return frame.select("*", vectors.alias(name, metadata=metadata))
+
+
+def _explain(
+    data: bytes, requested_device: str, rows: Iterator[pa.StructArray]
+) -> Iterator[pa.Array]:
+    with task_device(requested_device, explaining_trial) as (device, _):
+        scorer = Scorer(load_ensemble(data), device)
+        explainer = Explainer(scorer)
+        mostly_zeros = 2 * len(explainer.columns) < explainer.size
+        for block in scorer.blocks(map(pa.RecordBatch.from_struct_array, rows)):
+            for part in explainer.explain(block):
+                yield to_arrow(part if mostly_zeros else part.to_dense().values, VECTOR)

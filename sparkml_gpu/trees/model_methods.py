@@ -1,0 +1,127 @@
+"""What a trained model can do without Spark. Spark's models and `load_model`'s share it."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.cpu.device import CpuDevice
+from sparkml_gpu.devices.selection import select_device
+from sparkml_gpu.devices.tree_data import RawRows
+from sparkml_gpu.errors import InputError
+from sparkml_gpu.trees import array_input, plots, scoring
+from sparkml_gpu.trees.explain import Explainer
+from sparkml_gpu.trees.model import Ensemble
+from sparkml_gpu.trees.notebook import summary_html
+from sparkml_gpu.trees.trials import explaining_trial, scoring_trial
+from sparkml_gpu.trees.xgboost_export import to_xgboost_json
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class ModelMethods(ABC):
+    _ensemble: Ensemble
+    _scorer: scoring.Scorer | None = None  # on the CPU, from the first prediction on
+
+    @abstractmethod
+    def _setting(self, name: str) -> Any:
+        """The value of a Param, or None."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the trees: equal for the same rows, Params and seed, however they were run."""
+        return self._ensemble.fingerprint
+
+    @property
+    def numFeatures(self) -> int:
+        return self._ensemble.features.count
+
+    @property
+    def featureNames(self) -> list[str]:
+        """From featuresCols or the vector's metadata; else "feature 0" and so on."""
+        return [self._ensemble.features.name(feature) for feature in range(self.numFeatures)]
+
+    @property
+    def featureCategories(self) -> dict[str, list[str]]:
+        """The categories of each feature that has named ones. A category's code is its position."""
+        features = self._ensemble.features
+        return {features.name(i): texts.to_pylist() for i, texts in features.categories.items()}
+
+    def predict_array(self, X: Any, output: str = "prediction", device: str = "cpu") -> HostArray:
+        """Scores rows in this process, without Spark.
+
+        `X` is a 2-D array or a SciPy sparse matrix or, with featuresCols, a pandas or Arrow table
+        or a dict of columns. `output` is "prediction", "contributions" or, for a classifier,
+        "probability" or "rawPrediction": the result holds what that column would.
+        """
+        model = self._ensemble
+        outputs = ["prediction", "contributions"]
+        outputs += ["probability", "rawPrediction"] if model.n_classes else []
+        if output not in outputs:
+            raise InputError(f"output is {output!r}; this model has {', '.join(outputs)}.")
+        if device == "cpu":
+            return self._predict_on(self._cpu_scorer(), X, output)
+        trial = explaining_trial if output == "contributions" else scoring_trial
+        with closing(select_device(device, trial, os.cpu_count() or 1)[0]) as opened:
+            return self._predict_on(scoring.Scorer(model, opened), X, output)
+
+    def to_xgboost_json(self) -> str:
+        """The model as text that XGBoost loads. It is exact for float32 input."""
+        return to_xgboost_json(self._ensemble)
+
+    def plot_tree(self, index: int = 0, max_depth: int = 3, ax: "Axes | None" = None) -> "Axes":
+        """Draws the top of one tree."""
+        return plots.plot_tree(self._ensemble, index, max_depth, ax)
+
+    def plot_importances(self, top: int = 20, ax: "Axes | None" = None) -> "Axes":
+        """Draws the `top` features by their share of the gain."""
+        return plots.plot_importances(self._ensemble, top, ax)
+
+    def plot_learning_curve(self, ax: "Axes | None" = None) -> "Axes":
+        """Draws the training and validation loss after each round of boosting."""
+        return plots.plot_learning_curve(self._ensemble, ax)
+
+    def _repr_html_(self) -> str:
+        return summary_html(self._ensemble, type(self).__name__)
+
+    def _cpu_scorer(self) -> scoring.Scorer:
+        if self._scorer is None:
+            self._scorer = scoring.Scorer(self._ensemble, CpuDevice(os.cpu_count() or 1))
+        return self._scorer
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a model in a UDF's closure. `copy` uses it too, and so keeps `_ensemble`."""
+        return {name: value for name, value in vars(self).items() if name != "_scorer"}
+
+    def _predict_on(self, scorer: scoring.Scorer, rows: Any, output: str) -> HostArray:
+        model, blocks = self._ensemble, self._blocks(scorer, rows)
+        if output == "contributions":
+            explainer = Explainer(scorer)
+            parts = (part.to_dense().values for each in blocks for part in explainer.explain(each))
+            return _stacked(parts, explainer.size)
+        margins = _stacked(map(scorer.margins, blocks), len(model.base))
+        if not model.n_classes:
+            return margins[:, 0]
+        if output == "rawPrediction":
+            return scoring.raw_predictions(model, margins)
+        chances = scoring.probabilities(model, margins)
+        if output == "probability":
+            return chances
+        thresholds = scoring.checked_thresholds(self._setting("thresholds"), model.n_classes)
+        return scoring.predicted_classes(chances, thresholds)
+
+    def _blocks(self, scorer: scoring.Scorer, rows: Any) -> Iterator[RawRows]:
+        features = self._ensemble.features
+        if features.types and array_input.is_table(rows):
+            names = self._setting("featuresCols") or self.featureNames
+            return scorer.blocks(array_input.as_batches(features, names, rows))
+        return iter([scorer.upload(array_input.as_matrix(features, rows))])
+
+
+def _stacked(parts: Iterable[HostArray], width: int) -> HostArray:
+    return np.concatenate([np.empty((0, width)), *parts])

@@ -1,0 +1,125 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from sparkml_gpu import InputError
+from sparkml_gpu.devices.tree_data import MISSING_LEFT
+from sparkml_gpu.trees import LocalModel
+from tests.tables import awkward, train, train_cart
+from tests.trees.random_models import KINDS, chain_model, random_model, random_rows, tagged_model
+
+xgboost = pytest.importorskip("xgboost")
+sparse = pytest.importorskip("scipy.sparse")
+
+pytestmark = pytest.mark.filterwarnings("error")
+PARTING = "Zero and missing values of 'feature"
+
+
+def booster_of(model):
+    text = LocalModel(model).to_xgboost_json()
+    return xgboost.Booster({"nthread": 1}, model_file=bytearray(text.encode()))
+
+
+def assert_same_scores(model, booster, x):
+    ours = LocalModel(model).predict_array(x, "probability" if model.n_classes else "prediction")
+    ours = ours[:, 1] if model.loss == "logistic" else ours
+    np.testing.assert_allclose(booster.predict(xgboost.DMatrix(x)), ours, rtol=0, atol=5e-6)
+
+
+def assert_same_contributions(model, booster, x):
+    if model.algorithm == "tree":  # its export is of the shares, as a forest's is
+        model = replace(model, algorithm="forest")
+    scale = 1
+    if model.n_classes:
+        scale = {"gbt": 2, "forest": 1 / len(model.trees)}.get(model.algorithm, 1)
+    theirs = booster.predict(xgboost.DMatrix(x), pred_contribs=True).reshape(len(x), -1)
+    ours = LocalModel(model).predict_array(x, "contributions")
+    np.testing.assert_allclose(theirs, scale * ours, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=str)
+def test_scores_at_and_next_to_thresholds_and_contributions(kind):
+    model, x = random_model(kind, seed=KINDS.index(kind)), random_rows(2000)
+    with pytest.warns(UserWarning, match=PARTING):
+        booster = booster_of(model)
+    assert_same_scores(model, booster, x)
+    assert_same_scores(model, booster, x[:1])  # XGBoost walks a single row in another way
+    assert_same_contributions(model, booster, x[:200])
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=str)
+def test_sparse_rows_where_training_saw_no_missing_value(kind):
+    unseen = (0, MISSING_LEFT)
+    model = random_model(kind, missing=unseen, category_missing=unseen)
+    assert_same_scores(model, booster_of(model), sparse.csr_matrix(random_rows(2000, nan_share=0)))
+
+
+def test_a_trained_model_warns_only_of_features_with_missing_values():
+    table = awkward(n_classes=3)
+    table.x = table.x.astype(np.float32).clip(-9, 9)
+    model = train(table, max_iter=4)
+    with pytest.warns(UserWarning, match="of 'feature 0', .*'feature 3' take different branches"):
+        booster = booster_of(model)
+    assert_same_scores(model, booster, table.x)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "settings"),
+    [
+        (3, {"algorithm": "forest", "num_trees": 3, "bootstrap": True, "max_depth": 30}),
+        (0, {"split_method": "exact", "max_depth": 30}),
+        (2, {"algorithm": "gbt", "max_iter": 3, "loss_type": "logistic"}),
+    ],
+)
+def test_deep_and_weighted_models_of_mllibs_algorithms(n_classes, settings):
+    table = awkward(n_classes=n_classes)
+    table.x, table.validation = table.x.astype(np.float32).clip(-9, 9), None
+    model = train_cart(table, **settings)
+    with pytest.warns(UserWarning, match=PARTING):
+        booster = booster_of(model)
+    assert_same_scores(model, booster, table.x)
+    assert_same_contributions(model, booster, table.x[:100])
+
+
+def test_names_and_category_maps_travel():
+    pandas = pytest.importorskip("pandas")
+    names = ["größe", 'say "hi"', "back\\slash", "d", "e"]
+    maps = {1: ["a", "b\n", "é", "猫"], 2: [f"c{i:02}" for i in range(70)]}
+    model = random_model(KINDS[1], missing=(0, MISSING_LEFT), category_missing=(0, MISSING_LEFT))
+    features = replace(
+        model.features,
+        types=("float", "string", "string", "float", "float"),
+        names=dict(enumerate(names)),
+        categories={i: pa.array(texts, pa.large_string()) for i, texts in maps.items()},
+    )
+    model = replace(model, features=features, class_names=["no", "sí"])
+    booster = booster_of(model)
+    assert booster.feature_names == names
+    assert json.loads(booster.attr("labels")) == ["no", "sí"]
+
+    table = pandas.DataFrame(random_rows(300), columns=names)
+    for i, texts in maps.items():
+        table[names[i]] = np.random.default_rng(i).choice([*texts, "unseen", None], 300)
+    ours = LocalModel(model).predict_array(table, "probability")[:, 1]
+    for name, texts in json.loads(booster.attr("categories")).items():
+        table[name] = pandas.Categorical(table[name], texts)
+    theirs = booster.predict(xgboost.DMatrix(table, enable_categorical=True))
+    np.testing.assert_allclose(theirs, ours, rtol=0, atol=1e-6)
+
+    for odd in ("a<b", "bell\a"):
+        renamed = replace(features, names={**features.names, 0: odd})
+        booster = booster_of(replace(model, features=renamed))
+        assert booster.feature_names is None
+        assert json.loads(booster.attr("feature_names"))[0] == odd
+
+
+def test_refusals():
+    with pytest.raises(InputError, match=r"XGBoost has no set-valued splits.* 'tags'"):
+        booster_of(tagged_model())
+    model = chain_model([0], 1)
+    model.trees[0].values[1] = 1e40
+    with pytest.raises(InputError, match=r"leaf value of size 1e\+40"):
+        booster_of(model)
