@@ -47,7 +47,8 @@ def to_xgboost_json(model: Ensemble) -> str:
     # XGBoost checks a table's columns against these, and cannot take every name.
     checked = features.types and not re.search(r"[\[\]<\x00-\x1f]", "".join(names))
     kinds = ["c" if feature in features.n_codes else "float" for feature in range(features.count)]
-    texts = {features.name(i): each.to_pylist() for i, each in features.categories.items()}
+    named = sorted(features.categories.keys() - features.sets)
+    texts = {features.name(i): features.categories[i].to_pylist() for i in named}
     attributes = {"feature_names": names, "categories": texts, "labels": model.class_names}
     objective, base_score = _objective(model)
     softmax = model.loss == "softmax"
