@@ -65,11 +65,13 @@ def with_batch_column(
                 waiting.append(batch)
                 yield batch.columns[-1]
 
-        for piece in function(arguments()):  # a batch's result may come in several pieces
-            batch = waiting.popleft()
-            if len(piece) < len(batch):
-                waiting.appendleft(batch.slice(len(piece)))
-            yield pa.record_batch([*batch.slice(0, len(piece)).columns[:-1], piece], names)
+        for rest in function(arguments()):  # results may be cut elsewhere than the batches
+            while len(rest):
+                batch = waiting.popleft()
+                piece, rest = rest[: len(batch)], rest[len(batch) :]
+                if len(piece) < len(batch):
+                    waiting.appendleft(batch.slice(len(piece)))
+                yield pa.record_batch([*batch.slice(0, len(piece)).columns[:-1], piece], names)
 
     fields = zip(names, [*frame.schema, result], strict=True)
     schema = StructType([StructField(n, f.dataType, f.nullable, f.metadata) for n, f in fields])

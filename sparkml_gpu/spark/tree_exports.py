@@ -10,11 +10,12 @@ import pyarrow as pa
 from pyspark.ml import Model
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql.types import StructField
 
 from sparkml_gpu.arrays.writing import VECTOR, to_arrow
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge, stock_models
-from sparkml_gpu.spark.compat import batch_udf
+from sparkml_gpu.spark.compat import with_batch_column
 from sparkml_gpu.spark.persistence import Persistent
 from sparkml_gpu.spark.tasks import task_device
 from sparkml_gpu.spark.tree_params import TreeParams
@@ -62,13 +63,13 @@ class TreeExports(ModelMethods, TreeParams, Persistent):
         return self._optional(self.getParam(name))
 
     def _with_contributions(self, frame: DataFrame, name: str, packed: list[Column]) -> DataFrame:
-        """In a pass of its own, so that a query that drops the column never computes it."""
+        """In a pass of its own, which Spark skips for a query that drops the column."""
         bridge.require_new_columns(frame, [name])
         model = self._ensemble
         explain = partial(_explain, dump_ensemble(model), self.getDevice())
         metadata = {"ml_attr": {"num_attrs": len(model.base) * (model.features.count + 1)}}
-        vectors = batch_udf(explain, VectorUDT(), packed)
-        return frame.select("*", vectors.alias(name, metadata=metadata))
+        explained = with_batch_column(frame, StructField(name, VectorUDT()), explain, packed)
+        return explained.withColumn(name, bridge.column(name).alias(name, metadata=metadata))
 
 
 def _explain(

@@ -18,6 +18,7 @@ from tests.tables import Table
 from tests.trees.random_models import KINDS, N_CODES, chain_model, random_model, random_rows
 
 X = random_rows(300).astype(float)
+BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
 
 
 @pytest.fixture(scope="module")
@@ -58,12 +59,25 @@ def test_contributions_in_gpu_tasks_have_the_bits_of_the_cpu(spark_gpu, frame, t
             model.setContributionsCol(taken).transform(frame)
 
 
+def test_contributions_before_spark_4_1(spark_gpu, frame, monkeypatch):
+    """A GPU answers several batches at once."""
+    monkeypatch.delattr("pyspark.sql.functions.arrow_udf", raising=False)
+    model = holding(random_model(KINDS[0])).setContributionsCol("why")
+    spark_gpu.conf.set(BATCH_ROWS, 70)
+    try:
+        found = collected(model.transform(frame), "why")
+    finally:
+        spark_gpu.conf.unset(BATCH_ROWS)
+    assert (found == model.predict_array(X, "contributions")).all()
+
+
 def test_contributions_of_wide_vectors_are_sparse(spark):
-    model = holding(chain_model([7, 999_999], 10**6)).setContributionsCol("why")
+    model = holding(chain_model([7, 999_999], 10**6)).setContributionsCol("w.h y")
     wide = spark.createDataFrame([(SparseVector(10**6, [3, 999_999], [1, -9]),)], ["features"])
     row = model.transform(wide.coalesce(1)).collect()[0]
-    assert (row.why.size, row.why.indices.tolist()) == (10**6 + 1, [7, 999_999, 10**6])
-    assert row.why.values.sum() == pytest.approx(row.prediction)
+    why = row["w.h y"]
+    assert (why.size, why.indices.tolist()) == (10**6 + 1, [7, 999_999, 10**6])
+    assert why.values.sum() == pytest.approx(row.prediction)
 
 
 @pytest.mark.parametrize("kind", KINDS[:2] + KINDS[3:8], ids=str)
