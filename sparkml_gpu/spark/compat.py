@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyspark
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.pandas.functions import pandas_udf
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import DataType, StructField, StructType
 
 BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
@@ -83,4 +84,4 @@ def local_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
     """A small result. From Arrow it needs no Python task to be read."""
     if hasattr(DataFrame, "toArrow"):  # Spark 4.0
         return spark.createDataFrame(table)
-    return spark.createDataFrame(table.to_pylist())
+    return spark.createDataFrame(table.to_pylist(), from_arrow_schema(table.schema))
