@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyspark
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.pandas.functions import pandas_udf
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import DataType, StructField, StructType
 
 BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
@@ -17,6 +18,12 @@ BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
 def metadata_handle(spark: SparkSession) -> Any:
     """What `saveMetadata` and `loadMetadata` take: before Spark 4, only a SparkContext."""
     return spark.sparkContext if pyspark.__version__.startswith("3.") else spark
+
+
+def collect_arrow(frame: DataFrame) -> pa.Table:
+    if hasattr(DataFrame, "toArrow"):  # Spark 4.0
+        return frame.toArrow()
+    return pa.Table.from_pylist([row.asDict(recursive=True) for row in frame.collect()])
 
 
 def batch_udf(function: BatchFunction, result_type: DataType, columns: list[Column]) -> Column:
@@ -59,11 +66,13 @@ def with_batch_column(
                 waiting.append(batch)
                 yield batch.columns[-1]
 
-        for piece in function(arguments()):  # a batch's result may come in several pieces
-            batch = waiting.popleft()
-            if len(piece) < len(batch):
-                waiting.appendleft(batch.slice(len(piece)))
-            yield pa.record_batch([*batch.slice(0, len(piece)).columns[:-1], piece], names)
+        for rest in function(arguments()):  # results may be cut elsewhere than the batches
+            while len(rest):
+                batch = waiting.popleft()
+                piece, rest = rest[: len(batch)], rest[len(batch) :]
+                if len(piece) < len(batch):
+                    waiting.appendleft(batch.slice(len(piece)))
+                yield pa.record_batch([*batch.slice(0, len(piece)).columns[:-1], piece], names)
 
     fields = zip(names, [*frame.schema, result], strict=True)
     schema = StructType([StructField(n, f.dataType, f.nullable, f.metadata) for n, f in fields])
@@ -75,4 +84,4 @@ def local_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
     """A small result. From Arrow it needs no Python task to be read."""
     if hasattr(DataFrame, "toArrow"):  # Spark 4.0
         return spark.createDataFrame(table)
-    return spark.createDataFrame(table.to_pylist())
+    return spark.createDataFrame(table.to_pylist(), from_arrow_schema(table.schema))
