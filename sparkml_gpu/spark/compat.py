@@ -14,6 +14,8 @@ from pyspark.sql.types import DataType, StructField, StructType
 
 BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
 
+_COLUMNAR_INPUT = "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled"
+
 
 def metadata_handle(spark: SparkSession) -> Any:
     """What `saveMetadata` and `loadMetadata` take: before Spark 4, only a SparkContext."""
@@ -26,8 +28,14 @@ def collect_arrow(frame: DataFrame) -> pa.Table:
     return pa.Table.from_pylist([row.asDict(recursive=True) for row in frame.collect()])
 
 
-def batch_udf(function: BatchFunction, result_type: DataType, columns: list[Column]) -> Column:
+def batch_udf(
+    frame: DataFrame, function: BatchFunction, result_type: DataType, columns: list[Column]
+) -> Column:
     """Applies `function` to each task's Arrow batches. A batch has `columns` as its fields."""
+    # Spark 4.3 can hand a UDF the columnar batches of a scan, but then fails on any vector beside
+    # it. No plan of ours avoids that without also stopping filters from being pushed down.
+    if _has_udt(result_type) or _has_udt(frame.schema):
+        frame.sparkSession.conf.set(_COLUMNAR_INPUT, "false")
     rows = functions.struct(*columns)
     if hasattr(functions, "arrow_udf"):  # Spark 4.1
 
@@ -55,7 +63,7 @@ def with_batch_column(
     Before Spark 4.1 the price is that the frame's other columns cross to Python too.
     """
     if hasattr(functions, "arrow_udf"):
-        return frame.withColumn(result.name, batch_udf(function, result.dataType, columns))
+        return frame.withColumn(result.name, batch_udf(frame, function, result.dataType, columns))
     names = [f"c{at}" for at in range(len(frame.columns) + 1)]  # mapInArrow trips on dots
 
     def on_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -85,3 +93,7 @@ def local_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
     if hasattr(DataFrame, "toArrow"):  # Spark 4.0
         return spark.createDataFrame(table)
     return spark.createDataFrame(table.to_pylist(), from_arrow_schema(table.schema))
+
+
+def _has_udt(kind: DataType) -> bool:
+    return '"type":"udt"' in kind.json()

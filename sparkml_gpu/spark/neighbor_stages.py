@@ -79,7 +79,7 @@ class NeighborsModelStage(_SearchParams, Model, Persistent):
         result_type = neighbors_type(from_arrow_type(unpack_bundle(self._bundle)["id"].type))
         task = partial(_search_all, self._bundle, search, self.getDevice())
         queries = bridge.matrix_column(field, "inputCol").alias("point")
-        return dataset.withColumn(output, batch_udf(task, result_type, [queries]))
+        return dataset.withColumn(output, batch_udf(dataset, task, result_type, [queries]))
 
 
 class NeighborsStage(_SearchParams, Estimator[Any], Persistent):

@@ -111,7 +111,7 @@ class TreeModel(TreeExports, Model, TreeStage):
             _score, self._dump_data(), self.getDevice(), [each.compute for each in outputs]
         )
         scored = dataset.withColumn(
-            scratch, batch_udf(score, ArrayType(DoubleType(), False), packed)
+            scratch, batch_udf(dataset, score, ArrayType(DoubleType(), False), packed)
         )
         return scored.select("*", *(column for _, column in named)).drop(scratch)
 

@@ -320,3 +320,12 @@ def test_scoring_refuses_a_vector_of_another_size(spark, model):
         model.predict(Vectors.dense(1, 2))
     with pytest.raises(Exception, match="size 2, and the model was trained on size 16"):
         model.transform(spark.createDataFrame([(Vectors.dense(1, 2),)], ["features"])).collect()
+
+
+def test_vectors_straight_from_parquet_are_scored(spark, frame, model, tmp_path):
+    frame.write.parquet(str(tmp_path / "rows"))
+    spark.conf.unset("spark.sql.execution.arrow.pythonUDF.columnarInput.enabled")
+    scored = model.transform(spark.read.parquet(str(tmp_path / "rows")))
+    np.testing.assert_array_equal(
+        *(collected(each, "probability") for each in (scored, model.transform(frame)))
+    )
