@@ -19,6 +19,7 @@ from benchmarks.harness import timed
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.selection import select_device, why_no_gpu
 from sparkml_gpu.trees.boosting import BoostingSettings
+from sparkml_gpu.trees.cart import CartSettings
 from sparkml_gpu.trees.features import Features
 from sparkml_gpu.trees.fitting import fit
 from sparkml_gpu.trees.intake import Columns
@@ -38,19 +39,19 @@ def run_device_tests():
 
 def check_trees(name, batches, settings, cpu, gpu):
     """Runs what a Spark task runs, on both devices."""
-    print(f"\n{name}")
     columns = Columns(Features(), classify=True)
     n_rows = sum(batch.num_rows for batch in batches)
+    print(f"\n{name}, {n_rows:,} rows")
 
-    def train(worker, some=batches, chosen=settings):
-        return fit(some, columns, chosen, worker)
+    def train(worker, some=batches):
+        return fit(some, columns, settings, worker)
 
     def score(model, device, some=batches):
         return np.concatenate(list(Scorer(model, device).stream(some)))
 
     results = []
     for device in (cpu, gpu):
-        warm_up = train(Worker(kernels_for(device)), batches[:1], BoostingSettings(max_iter=1))
+        warm_up = train(Worker(kernels_for(device)), batches[:1])
         score(warm_up, device, batches[:1])
         worker = Worker(kernels_for(device))
         fit_seconds, model = timed(partial(train, worker))
@@ -84,11 +85,18 @@ def main():
     with closing(cpu), closing(select_device("cuda", training_trial)[0]) as gpu:
         dense = workloads.as_batches(*workloads.standard(options.rows, seed=0))
         settings = BoostingSettings(max_iter=options.rounds)
-        passed.append(check_trees(f"Boosting, {options.rows:,} x 28", dense, settings, cpu, gpu))
+        passed.append(check_trees("Boosting", dense, settings, cpu, gpu))
+        fewer, trees = dense[: 1 + len(dense) // 4], max(1, options.rounds // 10)
+        settings = CartSettings(
+            "forest", num_trees=trees, bootstrap=True, max_depth=10, max_bins=128
+        )
+        passed.append(check_trees("Random forest", fewer, settings, cpu, gpu))
+        settings = CartSettings(max_depth=6, split_method="exact")
+        passed.append(check_trees("Exact tree", fewer, settings, cpu, gpu))
         n_rows = options.rows // 20
-        sparse = list(workloads.sparse_batches(n_rows, n_features=n_rows // 2, seed=0))
-        settings = BoostingSettings(max_iter=max(1, options.rounds // 10))
-        passed.append(check_trees(f"Boosting, {n_rows:,} sparse rows", sparse, settings, cpu, gpu))
+        sparse = list(workloads.sparse_batches(n_rows, n_features=max(1000, n_rows // 2), seed=0))
+        settings = BoostingSettings(max_iter=trees)
+        passed.append(check_trees("Sparse boosting", sparse, settings, cpu, gpu))
         passed.append(check_reductions(options.rows, gpu))
     sys.exit(0 if all(passed) else "gpu-check FAILED")
 
