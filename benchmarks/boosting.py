@@ -37,25 +37,23 @@ def compare(training, test, repeats):
         ),
     }
     first = {}
-    for name, estimator in estimators.items():
-        fit_seconds, model = timed(partial(estimator.fit, training))
+    for name in ("xgboost.spark", "ours"):  # the rival first, so that Spark's own warm-up is over
+        fit_seconds, model = timed(partial(estimators[name].fit, training))
         first[name] = fit_seconds + timed(partial(score_all, model, training))[0]
     fits = {name: partial(estimator.fit, training) for name, estimator in estimators.items()}
     fit, models = alternating(fits, repeats)
     scores = {name: partial(score_all, model, training) for name, model in models.items()}
     score, _ = alternating(scores, repeats)
 
-    print(f"{'':14} {'fit, s':>8} {'score 1M, s':>12} {'test AUC':>9} {'first use adds, s':>18}")
+    print(f"{'':14} {'fit, s':>8} {'score 1M, s':>12} {'test AUC':>9}")
     for name, model in models.items():
-        extra = first[name] - fit[name] - score[name]
-        print(
-            f"{name:14} {fit[name]:8.2f} {score[name]:12.2f} {auc(model, test):9.4f} {extra:18.1f}"
-        )
+        print(f"{name:14} {fit[name]:8.2f} {score[name]:12.2f} {auc(model, test):9.4f}")
     fit_ratio, score_ratio = (each["xgboost.spark"] / each["ours"] for each in (fit, score))
     print(
         f"Warm, median of {repeats}: we fit {fit_ratio:.2f}x and score {score_ratio:.2f}x as fast."
     )
-    print("Our first use compiles every kernel that it needs, from an empty cache.")
+    compiling = first["ours"] - fit["ours"] - score["ours"]
+    print(f"Our first fit and score, compiling from an empty cache, add {compiling:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -35,7 +35,8 @@ def run(spark: SparkSession, options: argparse.Namespace) -> None:
         for field in scored.schema:
             if not isinstance(field.dataType, types.AtomicType):
                 raise bridge.wrong_type(field, "--output-format csv", "a plain value; use parquet")
-        writer.csv(options.output, header=True, escape='"')
+        as_written = {"ignoreLeadingWhiteSpace": False, "ignoreTrailingWhiteSpace": False}
+        writer.options(**as_written).csv(options.output, header=True, escape='"')
     else:
         writer.parquet(options.output)
     added = ", ".join(scored.columns[len(frame.columns) :])
