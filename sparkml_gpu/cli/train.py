@@ -69,7 +69,7 @@ def run(spark: SparkSession, options: argparse.Namespace) -> None:
         estimator = getattr(regression, f"{family}Regressor")()
     stages.set_params(estimator.setLabelCol(label), options.param)
     inputs = _set_features(estimator, frame, options.exclude)
-    training, held_out = _hold_out(estimator, frame, [*inputs, label], options.holdout)
+    training, held_out = _hold_out(estimator, frame, inputs, options.holdout)
 
     started = time.perf_counter()
     model = estimator.fit(training)
@@ -86,7 +86,8 @@ def _hold_out(
     """What to fit on, and what to judge on. Boosted trees also validate on the latter."""
     if marker := estimator._values().get("validationIndicatorCol"):
         return frame, frame.where(bridge.column(marker))
-    # By content, so that the split survives any order, and equal rows fall on one side.
+    # By the features, so that the split survives any order. With the label in the hash, rows that
+    # differ only in it would fall on opposite sides, which makes a good model look bad.
     content = functions.xxhash64(*map(bridge.column, columns))
     drawn = functions.pmod(content, functions.lit(_HASH_STEPS)) < share * _HASH_STEPS
     if not estimator.hasParam("earlyStoppingRounds"):
