@@ -147,7 +147,8 @@ def _print_quality(model: TreeModel, held_out: DataFrame, label: str) -> None:
         judges = {"accuracy": evaluation.MulticlassClassificationEvaluator(metricName="accuracy")}
         if model.numClasses == 2:
             judges = {"AUC": evaluation.BinaryClassificationEvaluator(), **judges}
-            columns.append(functions.col(f"{_HELD_OUT}_rawPredictionCol").alias("rawPrediction"))
+            # A single tree's raw prediction is a count, which does not rank rows.
+            columns.append(functions.col(f"{_HELD_OUT}_probabilityCol").alias("rawPrediction"))
         if isinstance(held_out.schema[label].dataType, types.StringType):
             truth = functions.array_position(functions.lit(model.labels), truth) - 1
     scored = model.transform(held_out, renamed).select(
