@@ -9,16 +9,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Self
 
-from sparkml_gpu.collective import wire
+from sparkml_gpu.collective import failures, wire
 from sparkml_gpu.collective.group import Alone, Group
 from sparkml_gpu.collective.mesh import Mesh
 from sparkml_gpu.errors import WorkerGroupError
 
 Report = Callable[[str], None]
-
-
-class RankTakenError(WorkerGroupError):
-    """A second task, retried or speculated, asked for a place in a running group."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +40,14 @@ class Coordinator:
         bind_host: str,
         gather_seconds: float,
         peer_seconds: float,
+        on_failure: Callable[[Exception], None] = lambda error: None,
     ) -> None:
-        self._on_progress = on_progress
+        self._on_progress, self._on_failure = on_progress, on_failure
         self._changed = threading.Condition()
         self._members: dict[int, tuple[socket.socket, wire.Address]] = {}
         self._deadline: float | None = None
         self._abandoned = False
+        self._gone: set[int] = set()  # ranks that hung up before they were done
         self._serving = 0
         secret = secrets.token_bytes(32)
         self._listener = wire.Listener(bind_host, secret, self._serve)
@@ -75,13 +73,24 @@ class Coordinator:
         try:
             with connection:
                 rank, host, port = wire.receive_json(connection, self.invitation.gather_seconds)
-                wire.send_json(connection, self._gather(rank, connection, (host, port)))
-                while True:  # until the worker or `__exit__` hangs up
-                    self._on_progress(wire.receive_json(connection, None))
+                answer = self._gather(rank, connection, (host, port))
+                wire.send_json(connection, answer)
+                if "taken" not in answer:
+                    self._follow(rank, connection)
         finally:
             with self._changed:
                 self._serving -= 1
                 self._changed.notify_all()
+
+    def _follow(self, rank: int, connection: socket.socket) -> None:
+        try:
+            while news := wire.receive_json(connection, None):
+                if "progress" in news:
+                    self._on_progress(news["progress"])
+                else:
+                    self._on_failure(failures.decode(news["failure"]))
+        except OSError:  # the worker or `__exit__` hung up
+            self._gone.add(rank)
 
     def _gather(
         self, rank: int, connection: socket.socket, address: wire.Address
@@ -89,7 +98,7 @@ class Coordinator:
         size = self.invitation.size
         with self._changed:
             if rank in self._members:
-                return {"taken": True}
+                return {"taken": "gone" if rank in self._gone else "running"}
             if not self._abandoned:
                 self._members[rank] = (connection, address)
                 self._deadline = self._deadline or time.monotonic() + self.invitation.gather_seconds
@@ -108,21 +117,33 @@ class Coordinator:
 def join(invitation: Invitation, rank: int) -> Iterator[tuple[Group, Report]]:
     """This worker's group, and a way to report progress to the driver."""
     with contextlib.ExitStack() as stack:
-        try:
+        with _joining(invitation, rank):
             driver = wire.call(invitation.address, invitation.secret, invitation.gather_seconds)
-            stack.enter_context(driver)
-            group = _meet(invitation, rank, driver, stack)
-        except OSError as error:
-            raise WorkerGroupError(
-                f"Worker {rank} could not join through the driver at {invitation.address[0]} "
-                f"({error!r}). Executors must reach spark.driver.host over TCP."
-            ) from error
+        stack.enter_context(driver)
 
-        def report(text: str) -> None:
-            with contextlib.suppress(OSError):  # progress is not worth failing a fit for
-                wire.send_json(driver, text)
+        def tell(**news: str) -> None:
+            with contextlib.suppress(OSError):  # news is not worth failing a fit for
+                wire.send_json(driver, news)
 
-        yield group, report
+        try:
+            with _joining(invitation, rank):
+                group = _meet(invitation, rank, driver, stack)
+            yield group, lambda text: tell(progress=text)
+        except failures.FAILURES as error:
+            tell(failure=failures.encode(error))
+            raise
+        tell()  # that this worker is done
+
+
+@contextlib.contextmanager
+def _joining(invitation: Invitation, rank: int) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WorkerGroupError(
+            f"Worker {rank} could not join through the driver at {invitation.address[0]} "
+            f"({error!r}). Executors must reach spark.driver.host over TCP."
+        ) from error
 
 
 def _meet(
@@ -145,12 +166,16 @@ def _await_addresses(
     invitation: Invitation, rank: int, driver: socket.socket
 ) -> list[wire.Address]:
     answer = wire.receive_json(driver, 2 * invitation.gather_seconds)
+    if answer.get("taken") == "gone":
+        raise failures.WorkerDiedError(f"Worker {rank} or its executor died.")
     if "taken" in answer:
-        raise RankTakenError(f"Worker {rank} was started again while its group was running.")
+        raise failures.RankTakenError(
+            f"Worker {rank} was started again while its group was running."
+        )
     if "arrived" in answer:
-        raise WorkerGroupError(
+        raise failures.GatherError(
             f"Only {answer['arrived']} of {invitation.size} workers started within "
-            f"{invitation.gather_seconds:g} s. Lower numWorkers, free some task slots, or raise "
-            "spark.sparkml_gpu.gatherTimeout."
+            f"{invitation.gather_seconds:g} s (spark.sparkml_gpu.gatherTimeout).",
+            answer["arrived"],
         )
     return [(host, port) for host, port in answer["addresses"]]

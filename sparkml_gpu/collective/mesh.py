@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from sparkml_gpu.collective import wire
+from sparkml_gpu.collective.failures import PeerLostError
 from sparkml_gpu.collective.group import Group, Message
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.errors import WorkerGroupError
@@ -64,7 +65,7 @@ class Mesh(Group):
                     if peer in receiving and receiving[peer].advance(self._peers[peer]):
                         del receiving[peer]
                 except OSError as error:
-                    raise WorkerGroupError(
+                    raise PeerLostError(
                         f"Worker {self.rank} lost worker {peer} ({error})."
                     ) from error
             if not sending and not receiving:

@@ -14,12 +14,13 @@ Address = tuple[str, int]
 
 _NONCE_BYTES = _PROOF_BYTES = 32
 _HANDSHAKE_SECONDS = 20.0
+_MOST_UNPROVEN = 256  # past it the oldest is dropped, so strangers cannot use up our files
 
 
 class Listener:
     """Calls `serve(connection)`, in a thread of its own, for each caller that proves the secret.
 
-    `serve` owns the connection.
+    `serve` owns the connection. Any other caller gets a random nonce, and nothing more.
     """
 
     def __init__(self, host: str, secret: bytes, serve: Callable[[socket.socket], None]) -> None:
@@ -27,22 +28,35 @@ class Listener:
         self._socket = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
         self.port: int = self._socket.getsockname()[1]
         self._secret, self._serve = secret, serve
+        self._unproven: dict[socket.socket, None] = {}  # oldest first
         self._thread = threading.Thread(target=self._accept, daemon=True)
         self._thread.start()
 
     def close(self) -> None:
         hang_up(self._socket)
         self._thread.join(1)
+        for connection in list(self._unproven):
+            hang_up(connection)
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):  # closed
             while True:
                 connection, _ = self._socket.accept()
+                self._unproven[connection] = None
+                for oldest in list(self._unproven)[:-_MOST_UNPROVEN]:
+                    hang_up(oldest)
                 threading.Thread(target=self._admit, args=(connection,), daemon=True).start()
 
     def _admit(self, connection: socket.socket) -> None:
         try:
-            _shake_hands(connection, self._secret, b"listener", b"caller", _HANDSHAKE_SECONDS)
+            try:
+                proof, expected = _proofs(
+                    connection, self._secret, b"listener", b"caller", _HANDSHAKE_SECONDS
+                )
+                _require(connection, expected, _HANDSHAKE_SECONDS)
+            finally:
+                del self._unproven[connection]
+            connection.sendall(proof)
             self._serve(connection)
         except OSError:
             connection.close()
@@ -51,7 +65,9 @@ class Listener:
 def call(address: Address, secret: bytes, seconds: float) -> socket.socket:
     connection = socket.create_connection(address, seconds)
     try:
-        _shake_hands(connection, secret, b"caller", b"listener", seconds)
+        proof, expected = _proofs(connection, secret, b"caller", b"listener", seconds)
+        connection.sendall(proof)
+        _require(connection, expected, seconds)
     except OSError:
         connection.close()
         raise
@@ -75,18 +91,25 @@ def hang_up(connection: socket.socket) -> None:
     connection.close()
 
 
-def _shake_hands(
+def _proofs(
     connection: socket.socket, secret: bytes, own_role: bytes, their_role: bytes, seconds: float
-) -> None:
-    """Each side signs both nonces and its role, so a proof cannot be replayed or reflected."""
+) -> tuple[bytes, bytes]:
+    """Ours and theirs. Each side signs both nonces and its role, against replay and reflection."""
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     own = secrets.token_bytes(_NONCE_BYTES)
     connection.sendall(own)
     theirs = _receive(connection, _NONCE_BYTES, seconds)
-    connection.sendall(hmac.digest(secret, own_role + own + theirs, "sha256"))
-    expected = hmac.digest(secret, their_role + theirs + own, "sha256")
-    if not hmac.compare_digest(_receive(connection, _PROOF_BYTES, seconds), expected):
-        raise ConnectionRefusedError("the other side does not hold this fit's secret")
+    return (
+        hmac.digest(secret, own_role + own + theirs, "sha256"),
+        hmac.digest(secret, their_role + theirs + own, "sha256"),
+    )
+
+
+def _require(connection: socket.socket, proof: bytes, seconds: float) -> None:
+    with contextlib.suppress(ConnectionResetError):  # which is how a listener refuses
+        if hmac.compare_digest(_receive(connection, _PROOF_BYTES, seconds), proof):
+            return
+    raise ConnectionRefusedError("the other side did not prove this fit's secret")
 
 
 def _receive(connection: socket.socket, size: int, seconds: float | None) -> bytes:

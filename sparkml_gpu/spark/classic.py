@@ -4,20 +4,13 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from sparkml_gpu.errors import InputError
-
-_UNKNOWN_BYTES = 2**50  # for an unknown size Spark starts from Long.MaxValue, and scales it
-
 
 def is_classic(frame: DataFrame) -> bool:
     return ".connect." not in type(frame).__module__
 
 
-def estimated_bytes(frame: DataFrame) -> int | None:
-    if not is_classic(frame):
-        raise InputError("Tree estimators need classic Spark to fit; this is Spark Connect.")
-    size = int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
-    return size if size < _UNKNOWN_BYTES else None
+def estimated_bytes(frame: DataFrame) -> int:
+    return int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
 
 
 def planned(frame: DataFrame) -> tuple[DataFrame, int]:
@@ -37,6 +30,16 @@ def count_slots(spark: SparkSession) -> int:
     context = spark.sparkContext._jsc.sc()
     profile = context.resourceProfileManager().resourceProfileFromId(0)
     return int(context.maxNumConcurrentTasks(profile))
+
+
+def count_dynamic_slots(spark: SparkSession) -> int:
+    """How many slots dynamic allocation may grow to; 0 where it is off."""
+    context = spark.sparkContext._jsc.sc()
+    settings = context.conf()
+    if context.isLocal() or not settings.getBoolean("spark.dynamicAllocation.enabled", False):
+        return 0
+    each = context.resourceProfileManager().resourceProfileFromId(0).maxTasksPerExecutor(settings)
+    return int(each * settings.getInt("spark.dynamicAllocation.maxExecutors", 2**31 - 1))
 
 
 def is_local(spark: SparkSession) -> bool:

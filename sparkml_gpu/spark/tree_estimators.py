@@ -14,9 +14,8 @@ from pyspark.ml import Estimator
 from pyspark.ml.param import Param
 from pyspark.sql import DataFrame
 
-from sparkml_gpu.collective.coordinator import Report
-from sparkml_gpu.collective.group import Group
 from sparkml_gpu.spark import tree_columns
+from sparkml_gpu.spark.group_tasks import Member, setting
 from sparkml_gpu.spark.persistence import Persistent
 from sparkml_gpu.spark.tasks import scratch_folder, task_device
 from sparkml_gpu.spark.tree_models import TreeModel, TreeStage
@@ -34,7 +33,7 @@ T = TypeVar("T")
 
 _SHARED_BY_A_GRID = (
     *("featuresCol", "featuresCols", "labelCol", "weightCol", "validationIndicatorCol"),
-    *("device", "numWorkers"),
+    *("device", "numWorkers", "minWorkers"),
 )
 
 
@@ -90,9 +89,8 @@ class TreeEstimator(Estimator[M], TreeSetters, TreeStage, Persistent):
         )
         device = first.getDevice().lower()
         work = partial(_train, columns, grid, device)
-        results = run_group(
-            dataset.select(*packed, *targets), work, values.get("numWorkers"), device
-        )
+        sizes = values.get("numWorkers"), first.getMinWorkers()
+        results = run_group(dataset.select(*packed, *targets), work, *sizes, device)
         return [
             variant._model(data, dataset) for variant, data in zip(variants, results, strict=True)
         ]
@@ -101,8 +99,8 @@ class TreeEstimator(Estimator[M], TreeSetters, TreeStage, Persistent):
         if isinstance(self, ClassParams):
             self._checked_thresholds()
         settings = self._engine_settings()
-        memory = dataset.sparkSession.conf.get("spark.sparkml_gpu.workerMemoryInMB", None)
-        if memory and isinstance(settings, CartSettings):
+        if isinstance(settings, CartSettings):
+            memory = setting(dataset.sparkSession, "workerMemoryInMB")
             return replace(settings, worker_memory_in_mb=int(memory))
         return settings
 
@@ -136,15 +134,15 @@ def _train(
     grid: Sequence[Settings],
     requested_device: str,
     batches: Iterable[pa.RecordBatch],
-    group: Group,
-    report: Report,
+    member: Member,
 ) -> Iterator[bytes]:
-    context = TaskContext.get()
+    context, group = TaskContext.get(), member.group
     assert context is not None
     with task_device(requested_device, training_trial) as (device, choice):
         worker = Worker(kernels_for(device), group, scratch_folder=scratch_folder())
+        worker.room = member.room
         if group.rank == 0:
-            worker.report = report
+            worker.report = member.report
         worker.report(f"Workers: {group.size}. Threads each: {context.cpus()}. Device: {choice}")
         for model in fit_grid(batches, columns, grid, worker):
             if group.rank == 0:

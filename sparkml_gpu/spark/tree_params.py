@@ -62,6 +62,12 @@ class TreeParams(HasDevice, HasLabelCol, HasFeaturesCol, HasPredictionCol, HasWe
         "The model does not depend on it.",
         low=1,
     )
+    minWorkers = whole_number(
+        "minWorkers",
+        "The fewest workers to go on with, where Spark cannot give numWorkers at once.",
+        1,
+        low=1,
+    )
     maxDepth = whole_number("maxDepth", "The most splits from root to leaf.", low=0, high=30)
     maxBins = whole_number(
         "maxBins",
@@ -88,6 +94,7 @@ class TreeParams(HasDevice, HasLabelCol, HasFeaturesCol, HasPredictionCol, HasWe
     getContributionsCol = getter(contributionsCol)
     setContributionsCol = setter(contributionsCol)
     getNumWorkers = getter(numWorkers)
+    getMinWorkers = getter(minWorkers)
     getMaxDepth = getter(maxDepth)
     getMaxBins = getter(maxBins)
     getMinInstancesPerNode = getter(minInstancesPerNode)
@@ -113,6 +120,7 @@ class TreeSetters(TreeParams):
     """Only estimators have setters for the Params of training."""
 
     setNumWorkers = setter(TreeParams.numWorkers)
+    setMinWorkers = setter(TreeParams.minWorkers)
     setMaxDepth = setter(TreeParams.maxDepth)
     setMaxBins = setter(TreeParams.maxBins)
     setMinInstancesPerNode = setter(TreeParams.minInstancesPerNode)

@@ -84,6 +84,7 @@ def prepare(
         with worker.phase("read"):
             intake.receive(batches, columns, training, validation)
             n_classes, class_names = intake.agree(group, columns, training, validation)
+            worker.require_room(training, validation)
             total_weight = total_magnitude(group, training.weights)
             held_out_weight = total_magnitude(group, validation.weights)
         if total_weight == 0:

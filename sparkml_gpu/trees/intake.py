@@ -149,7 +149,7 @@ def agree(
             "to train on. Mark only some rows for validation."
         )
     if n_rows == 0:
-        raise InputError("The input has no rows. Check its path and its filters.")
+        raise no_rows()
     features = columns.features
     count = _common_width(group, features, training.widths | validation.widths)
     found = {i: _merged(group, training.distinct(text_field(i))) for i in features.strings}
@@ -183,6 +183,10 @@ def agree(
     largest = max(rows.labels.max(initial=1) for rows in (training, validation))
     n_classes = 1 + int(group.allreduce(np.array([largest]), np.maximum)[0])
     return max(n_classes, columns.n_classes), class_names
+
+
+def no_rows() -> InputError:
+    return InputError("The input has no rows. Check its path and its filters.")
 
 
 def _common_width(group: Group, features: Features, widths: set[int]) -> int:

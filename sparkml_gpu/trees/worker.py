@@ -4,12 +4,20 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
+
+from sparkml_gpu.collective.failures import TooFewWorkersError
 from sparkml_gpu.collective.group import Alone, Group
 from sparkml_gpu.devices.base import Device
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.cpu.trees.launchers import CpuTreeKernels
 from sparkml_gpu.devices.tree_kernels import TreeKernels
+from sparkml_gpu.trees.intake import Rows
+
+# What training keeps: for each row, its targets, keys and sums; for each value, its bin.
+_ROW_BYTES, _CELL_BYTES, _ENTRY_BYTES = 128, 2, 4
 
 
 def kernels_for(device: Device) -> TreeKernels:
@@ -20,12 +28,20 @@ def kernels_for(device: Device) -> TreeKernels:
     return CudaTreeKernels(device)
 
 
+class Room(NamedTuple):
+    """What a group that is smaller than planned has to check."""
+
+    planned_workers: int
+    worker_bytes: int
+
+
 @dataclass
 class Worker:
     kernels: TreeKernels
     group: Group = field(default_factory=Alone)
     report: Callable[[str], None] = lambda text: None
     scratch_folder: str | None = None
+    room: Room | None = None
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
     _reported: float = field(default_factory=time.monotonic)
 
@@ -34,6 +50,24 @@ class Worker:
         if last or time.monotonic() - self._reported > 1:
             self.report(text)
             self._reported = time.monotonic()
+
+    def require_room(self, *read: Rows) -> None:
+        """Call it with what this worker has read, before any of it is binned."""
+        if self.room is None or self.group.size >= self.room.planned_workers:
+            return
+        own = sum(
+            rows.n_rows * _ROW_BYTES
+            + rows.n_stored * (_ENTRY_BYTES if rows.has_sparse else _CELL_BYTES)
+            for rows in read
+        )
+        total = int(self.group.allreduce(np.array([own]))[0])
+        needed = min(-(-total // self.room.worker_bytes), self.room.planned_workers)
+        if needed > self.group.size:
+            raise TooFewWorkersError(
+                f"the rows take about {total >> 20:,} MB, and a worker may take "
+                f"{self.room.worker_bytes >> 20:,} (spark.sparkml_gpu.workerMemoryInMB)",
+                needed,
+            )
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

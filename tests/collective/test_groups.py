@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from sparkml_gpu import WorkerGroupError
-from sparkml_gpu.collective.coordinator import RankTakenError, join
+from sparkml_gpu.collective.coordinator import join
+from sparkml_gpu.collective.failures import RankTakenError
 from tests.groups import coordinator, run_workers
 
 

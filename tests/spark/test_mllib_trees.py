@@ -66,6 +66,7 @@ def test_params_defaults_and_members_are_mllibs(spark, name):
     assert added <= {
         "device",
         "numWorkers",
+        "minWorkers",
         "featuresCols",
         "splitMethod",
         "predictedLabelCol",
@@ -177,6 +178,7 @@ NOT_THE_MODEL = {
     "thresholds",
     "device",
     "numWorkers",
+    "minWorkers",
     "maxMemoryInMB",
     "cacheNodeIds",
     "checkpointInterval",

@@ -1,0 +1,128 @@
+"""One task of a worker group, and the rows by which its outcome reaches the driver."""
+
+import logging
+import math
+import re
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, Row, SparkSession
+
+from sparkml_gpu.collective import failures
+from sparkml_gpu.collective.coordinator import Report
+from sparkml_gpu.collective.group import Group
+from sparkml_gpu.errors import InputError, WorkerGroupError
+from sparkml_gpu.trees.intake import no_rows
+from sparkml_gpu.trees.worker import Room
+
+log = logging.getLogger("sparkml_gpu.fit")
+
+SCHEMA = "kind string, data binary"
+
+_DEFAULTS = {"gatherTimeout": 120, "peerTimeout": 1800, "workerMemoryInMB": 4096}
+_PART_BYTES = 16 << 20
+_KEPT_REPORTS = 5  # from each end, of those that cannot be sent while the task runs
+
+# How Spark's errors, which are only text, tell of a fault that another attempt may not meet.
+_FAULTS = re.compile(
+    r"(?:WorkerGroupError|RankTakenError): (?P<ours>.*)"
+    r"|Python worker exited unexpectedly|ExecutorLostFailure.*|FetchFailed"
+)
+
+
+class Member(NamedTuple):
+    """A worker's place in its group."""
+
+    group: Group
+    report: Report
+    room: Room
+
+
+# What each task runs. It returns its share of the result: any number of byte strings.
+Work = Callable[[Iterable[pa.RecordBatch], Member], Iterable[bytes]]
+
+# How a task finds its group. It gives no `Report` if there is no line to the driver.
+Join = Callable[[], AbstractContextManager[tuple[Group, Report | None]]]
+
+
+def setting(spark: SparkSession, name: str) -> float:
+    text = spark.conf.get(f"spark.sparkml_gpu.{name}", None) or str(_DEFAULTS[name])
+    if not re.fullmatch(r"\d*\.?\d+", text.strip()) or not 0 < float(text) < math.inf:
+        raise InputError(f"spark.sparkml_gpu.{name} is {text!r}; it must be a number above 0.")
+    return float(text)
+
+
+@dataclass(frozen=True)
+class Task:
+    work: Work
+    room: Room
+
+    def run(
+        self, join: Join, batches: Iterable[pa.RecordBatch], *, barrier: bool = False
+    ) -> Iterator[pa.RecordBatch]:
+        try:
+            rows = self._rows(join, batches)
+        except failures.FAILURES as error:
+            if isinstance(error, failures.RankTakenError):
+                deque(batches, 0)  # if the input made the first task fail, Spark is to say so
+            # Were a copy to succeed, Spark would kill the original. And in a barrier stage, only
+            # a failed task makes Spark kill a peer that hangs.
+            kind = type(error)
+            if kind is failures.RankTakenError or (barrier and kind is WorkerGroupError):
+                raise
+            rows = [("failure", failures.encode(error).encode())]
+        for name, data in rows:
+            yield pa.record_batch({"kind": [name], "data": pa.array([data], pa.binary())})
+
+    def _rows(self, join: Join, batches: Iterable[pa.RecordBatch]) -> list[tuple[str, bytes]]:
+        rows, reports = [], list[str]()
+        with (
+            warnings.catch_warnings(record=True, action="always") as caught,
+            join() as (group, report),
+        ):
+            for result in self.work(batches, Member(group, report or reports.append, self.room)):
+                for at in range(0, len(result), _PART_BYTES):
+                    rows.append(("more" if at else "result", result[at : at + _PART_BYTES]))
+        del reports[_KEPT_REPORTS:-_KEPT_REPORTS]
+        ours = [each for each in caught if each.category in (UserWarning, RuntimeWarning)]
+        rows += [("warning", str(each.message).encode()) for each in ours]
+        return rows + [("report", text.encode()) for text in reports]
+
+
+def collect(tasks: DataFrame) -> list[Row]:
+    """Raises `WorkerGroupError` for a fault. A cancelled job or a failing input is none."""
+    try:
+        return tasks.collect()
+    except Exception as error:
+        if fault := _FAULTS.search(str(error)):
+            message = fault["ours"] or f"Spark lost a worker: {fault[0]}."
+            raise WorkerGroupError(message) from error
+        raise
+
+
+def results(rows: list[Row]) -> list[bytes]:
+    """Of all workers, by rank. Their errors and warnings are raised here."""
+
+    def texts(kind: str) -> list[str]:
+        return list(dict.fromkeys(row["data"].decode() for row in rows if row["kind"] == kind))
+
+    if errors := texts("failure"):
+        raise failures.root_cause(map(failures.decode, errors))
+    if not rows:  # Spark saw that the input is empty, and started no task
+        raise no_rows()
+    for text in texts("report"):
+        log.info(text)
+    for message in texts("warning"):
+        warnings.warn(message, stacklevel=2)
+    parts: list[list[bytes]] = []
+    for row in rows:
+        if row["kind"] == "result":
+            parts.append([row["data"]])
+        elif row["kind"] == "more":
+            parts[-1].append(row["data"])
+    return [b"".join(each) for each in parts]
