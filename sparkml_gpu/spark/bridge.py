@@ -7,11 +7,17 @@ scalar columns in place of one array. Each costs several times the rest of the t
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from pyspark.errors import IllegalArgumentException
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.types import ArrayType, DoubleType, FloatType, StructField
 
 from sparkml_gpu.errors import InputError
+
+
+class _AbsentColumn(IllegalArgumentException, InputError):
+    """MLflow finds a model's inputs by dropping columns, and looks for what MLlib then raises:
+    this type, with the words "does not exist"."""
 
 
 def column(name: str) -> Column:
@@ -38,7 +44,10 @@ def find_fields(frame: DataFrame, names: Iterable[str], param: str) -> list[Stru
             )
         if not fields:
             shown = ", ".join(frame.columns[:30]) + (", ..." if len(frame.columns) > 30 else "")
-            raise InputError(f"{param} names '{name}', which is not among the columns: {shown}.")
+            raise _AbsentColumn(
+                f"A column does not exist: {param} names '{name}', which is not among the "
+                f"columns: {shown}."
+            )
         found += fields
     return found
 
