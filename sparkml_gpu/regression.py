@@ -5,6 +5,7 @@ from pyspark.sql import DataFrame
 
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import mllib_params
+from sparkml_gpu.spark.boosted_params import LossParams, LossSetters
 from sparkml_gpu.spark.boosted_trees import BoostedEstimator, BoostedModel
 from sparkml_gpu.spark.mllib_trees import (
     CartEstimator,
@@ -28,14 +29,16 @@ __all__ = [
 ]
 
 
-class BoostedTreesRegressionModel(BoostedModel, TreeRegressionModel):
+class BoostedTreesRegressionModel(BoostedModel, TreeRegressionModel, LossParams):
     """The model of a `BoostedTreesRegressor`."""
 
 
 class BoostedTreesRegressor(
-    BoostedEstimator[BoostedTreesRegressionModel], Regressor[BoostedTreesRegressionModel]
+    BoostedEstimator[BoostedTreesRegressionModel],
+    LossSetters,
+    Regressor[BoostedTreesRegressionModel],
 ):
-    """Second-order boosting with squared loss."""
+    """Second-order boosting for means, quantiles, counts and amounts; see lossType."""
 
     _model_class = BoostedTreesRegressionModel
 

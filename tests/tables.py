@@ -46,9 +46,13 @@ class Table:
     weight: np.ndarray | None = None
     validation: np.ndarray | None = None
     n_codes: dict = field(default_factory=dict)
+    offset: np.ndarray | None = None
+    initial: object = None
 
     def take(self, rows):
-        arrays = {name: getattr(self, name) for name in ("x", "y", "weight", "validation")}
+        arrays = {
+            name: getattr(self, name) for name in ("x", "y", "weight", "validation", "offset")
+        }
         return replace(self, **{k: v[rows] for k, v in arrays.items() if v is not None})
 
     @property
@@ -59,6 +63,8 @@ class Table:
             text_labels=self.y.dtype.kind == "U",
             weight=None if self.weight is None else "w",
             validation=None if self.validation is None else "held_out",
+            offset=None if self.offset is None else "exposure",
+            initial=self.initial,
         )
 
     def batch(self, encoding="list"):
@@ -67,6 +73,7 @@ class Table:
             write_lists(self.x) if encoding == "list" else vector_array(self.x, sparse[encoding])
         )
         fields = {"label": self.y, "weight": self.weight, "validation": self.validation}
+        fields["offset"] = self.offset
         return pa.record_batch(
             {"features": features} | {k: v for k, v in fields.items() if v is not None}
         )

@@ -19,12 +19,16 @@ NUMERIC, CATEGORICAL, SET = 0, 1, 2  # kinds of feature
 
 SQUARED, LOGISTIC, SOFTMAX = 0, 1, 2  # losses
 GBT_SQUARED, GBT_ABSOLUTE, GBT_LOGISTIC = 3, 4, 5  # MLlib's, whose hessian is the weight
-MOMENTS = 8  # added to a loss: in place of (gradient, hessian), (1, weight * slope**2)
+ABSOLUTE, QUANTILE, HUBER = 6, 7, 8  # the same holds for these
+POISSON, GAMMA, TWEEDIE = 9, 10, 11  # as deviances, of a margin that is the mean's logarithm
+
+DIGIT_BITS = 8  # that one pass of a selection decides
 
 NEWTON, GINI, ENTROPY = 0, 1, 2  # criteria; variance is NEWTON without penalties
 
-# A tally adds floats in any order to one result: slot e sums the leading TALLY_BITS bits of the
-# values whose exponent field is e. That leaves room for 2**35 rows.
+# A tally adds floats in any order to one result: the exact sum of their leading TALLY_BITS bits.
+# Slot e counts in the last such bit of a float whose exponent field is e. That leaves room for
+# 2**35 rows.
 TALLY_SLOTS, TALLY_BITS = 2048, 28
 
 # The columns of a node's best split, an int64 record. GAIN holds the bits of a float64 that is at
@@ -73,6 +77,21 @@ class SplitRule(NamedTuple):
     max_unordered: float = 0.0  # with up to this many codes, every subset of categories is tried
 
 
+class Loss(NamedTuple):
+    code: int
+    parameter: float = 0.0  # the quantile, Huber's delta or the variance power
+
+
+class Constraints(NamedTuple):
+    """What the Newton steps of a split's children must keep to."""
+
+    bounds: HostArray  # float64, (nodes, 2): the lowest and the highest
+    directions: HostArray  # int8, (features,): 1 if the right one may not be lower, -1 not higher
+
+    def of(self, nodes: slice | HostArray) -> "Constraints":
+        return self._replace(bounds=self.bounds[nodes])
+
+
 class Forest(NamedTuple):
     """Trees laid out for scoring. A leaf is its own left child, and sends every row there."""
 
@@ -117,6 +136,7 @@ class RawRows(NamedTuple):
     members: DeviceArray | None  # int64, (n_rows, words): the bitmasks of any set features
     n_rows: int
     n_features: int
+    margin_offsets: HostArray | None = None  # float64, (n_rows,); no kernel reads them
 
 
 @dataclass(frozen=True)
@@ -198,7 +218,8 @@ class Targets(NamedTuple):
     labels: DeviceArray  # float64, (rows,)
     weights: DeviceArray  # float64, (rows,)
     margins: DeviceArray  # float64, (outputs, rows)
-    log_sums: DeviceArray  # float64, (rows,) for softmax: as of the last `tally_losses`
+    offsets: DeviceArray | None  # float64, (rows,): added to the margin of a single output
+    log_sums: DeviceArray  # float64, (rows,) for softmax: as of the last gradients of output 0
 
 
 @dataclass(frozen=True)

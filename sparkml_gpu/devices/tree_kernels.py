@@ -8,9 +8,11 @@ from numpy.typing import DTypeLike
 from sparkml_gpu.devices.base import Device, DeviceArray, HostArray
 from sparkml_gpu.devices.tree_data import (
     Bins,
+    Constraints,
     DenseBins,
     Forest,
     Layout,
+    Loss,
     Partition,
     Paths,
     RawRows,
@@ -38,14 +40,29 @@ class TreeKernels(ABC):
         """Writes the cell of each stored value."""
 
     @abstractmethod
-    def tally_losses(self, loss: int, targets: Targets, tally: DeviceArray) -> None:
-        """Adds each row's weighted loss to `tally`, and refreshes `targets.log_sums`."""
+    def gradients(
+        self, loss: Loss, targets: Targets, output: int, pairs: DeviceArray | None, moments: bool
+    ) -> DeviceArray:
+        """Writes float64 bits to `pairs`: (gradient, hessian), or (1, weight * slope**2).
+
+        Returns three tallies: of both magnitudes and, for output 0, of the weighted losses.
+        """
 
     @abstractmethod
-    def gradients(
-        self, loss: int, targets: Targets, output: int, pairs: DeviceArray
+    def sum_digits(
+        self,
+        values: DeviceArray,
+        weights: DeviceArray,
+        groups: DeviceArray,
+        prefixes: HostArray,
+        shift: int,
     ) -> DeviceArray:
-        """Writes float64 bits to `pairs`. Returns the tallies of both magnitudes, (2, slots)."""
+        """One pass of a radix selection: int64, (groups, 2**DIGIT_BITS).
+
+        A value's key is a uint64 in the order of the floats. Where it agrees with its group's
+        prefix above the digit at `shift`, its int64 weight is added to that digit. `groups` has
+        whole numbers as float64, and -1 for a row in none.
+        """
 
     @abstractmethod
     def quantise(
@@ -95,6 +112,7 @@ class TreeKernels(ABC):
         allowed: HostArray | None,
         rule: SplitRule,
         mask_words: int,
+        constraints: Constraints | None,
     ) -> DeviceArray:
         """Each node's best split, or a record of zeros. `allowed` is uint8, (nodes, features).
 

@@ -63,6 +63,17 @@ def non_negative(name: str, doc: str, default: float = _NO_DEFAULT) -> Declared[
     )
 
 
+def between(name: str, doc: str, default: float, low: float, high: float) -> Declared[float]:
+    return Declared(
+        name,
+        doc,
+        TypeConverters.toFloat,
+        default,
+        valid=lambda value: low < value < high,
+        expected=f"above {low:g} and below {high:g}",
+    )
+
+
 def fraction(name: str, doc: str, default: float = _NO_DEFAULT) -> Declared[float]:
     return Declared(
         name,
@@ -75,13 +86,13 @@ def fraction(name: str, doc: str, default: float = _NO_DEFAULT) -> Declared[floa
 
 
 def choice(name: str, doc: str, default: str, options: tuple[str, ...]) -> Declared[str]:
-    """One of some lower-case words, in any letter case, as MLlib takes them."""
+    """One of some words, in any letter case, as MLlib takes them."""
     return Declared(
         name,
         f"{doc} One of {', '.join(options)}.",
         TypeConverters.toString,
         default,
-        valid=lambda value: value.lower() in options,
+        valid=lambda value: value.lower() in map(str.lower, options),
         expected=f"one of {', '.join(options)}",
     )
 

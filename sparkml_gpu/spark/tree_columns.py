@@ -36,9 +36,18 @@ def vector_features(frame: DataFrame, name: str) -> tuple[Features, list[Column]
     return Features(field.name, count, (), names, *_categories(nominal, field.name)), [packed]
 
 
-def raw_features(frame: DataFrame, names: Sequence[str]) -> tuple[Features, list[Column]]:
+def raw_features(
+    frame: DataFrame, names: Sequence[str], categorical: Sequence[str] = ()
+) -> tuple[Features, list[Column]]:
+    """A `categorical` integer counts as a string; workers turn it into one."""
     fields = bridge.find_fields(frame, names, "featuresCols")
-    kinds = tuple(field.dataType.typeName() for field in fields)
+    marked = bridge.find_fields(frame, categorical, "categoricalCols")
+    for field in marked:
+        if field not in fields:
+            raise InputError(f"categoricalCols names '{field.name}'. Add it to featuresCols too.")
+        if not isinstance(field.dataType, types.IntegralType | types.StringType):
+            raise bridge.wrong_type(field, "categoricalCols", "an integer or a string")
+    kinds = tuple(STRING if field in marked else field.dataType.typeName() for field in fields)
     packed, numbers = [], []
     for feature, field in enumerate(fields):
         if kinds[feature] == STRING or _is_set(field.dataType):
@@ -98,10 +107,7 @@ def training_columns(
             f"{intake.MAX_CLASSES:,}. Group the rare ones."
         )
     if weight:
-        field = bridge.find_field(frame, weight, "weightCol")
-        if not isinstance(field.dataType, types.NumericType):
-            raise bridge.wrong_type(field, "weightCol", "a number")
-        packed.append(bridge.column(field.name).cast("double").alias(intake.WEIGHT_FIELD))
+        packed.append(number_column(frame, weight, "weightCol").alias(intake.WEIGHT_FIELD))
     if validation:
         field = bridge.find_field(frame, validation, "validationIndicatorCol")
         if not isinstance(field.dataType, types.BooleanType):
@@ -109,6 +115,13 @@ def training_columns(
         packed.append(bridge.column(field.name).alias(intake.VALIDATION_FIELD))
     columns = intake.Columns(features, classify, label, text_labels, n_classes, weight, validation)
     return columns, packed
+
+
+def number_column(frame: DataFrame, name: str, param: str) -> Column:
+    field = bridge.find_field(frame, name, param)
+    if not isinstance(field.dataType, types.NumericType):
+        raise bridge.wrong_type(field, param, "a number")
+    return bridge.column(field.name).cast("double")
 
 
 def one_vector(value: Vector | Sequence[float]) -> Matrix:
@@ -133,7 +146,7 @@ def one_raw_row(features: Features, names: Sequence[str], value: Any) -> pa.Reco
     packed, numbers = {}, []
     for feature, (kind, cell) in enumerate(zip(features.types, value, strict=True)):
         if kind == STRING:
-            packed[text_field(feature)] = pa.array([cell], pa.string())
+            packed[text_field(feature)] = pa.array([cell]).cast(pa.string())
         elif kind == SET:
             packed[text_field(feature)] = pa.array([cell], pa.list_(pa.string()))
         else:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.ml import Estimator
 from pyspark.ml.param import Param
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 
 from sparkml_gpu.spark import tree_columns
 from sparkml_gpu.spark.group_tasks import Member, setting
@@ -33,7 +33,7 @@ T = TypeVar("T")
 
 _SHARED_BY_A_GRID = (
     *("featuresCol", "featuresCols", "labelCol", "weightCol", "validationIndicatorCol"),
-    *("device", "numWorkers", "minWorkers"),
+    *("offsetCol", "categoricalCols", "initialModel", "device", "numWorkers", "minWorkers"),
 )
 
 
@@ -67,7 +67,8 @@ class TreeEstimator(Estimator[M], TreeSetters, TreeStage, Persistent):
             alike = defaultdict(list)
             for index, variant in enumerate(variants):
                 values = variant._values()
-                alike[repr([values.get(name) for name in _SHARED_BY_A_GRID])].append(index)
+                shared = [values.get(name) for name in _SHARED_BY_A_GRID]
+                alike[repr([getattr(each, "fingerprint", each) for each in shared])].append(index)
             for indices in alike.values():
                 models = self._fit_together(dataset, [variants[index] for index in indices])
                 yield from zip(indices, models, strict=True)
@@ -78,22 +79,26 @@ class TreeEstimator(Estimator[M], TreeSetters, TreeStage, Persistent):
     def _fit_together(cls, dataset: DataFrame, variants: Sequence[Self]) -> list[M]:
         grid = [variant._checked_settings(dataset) for variant in variants]
         first, values = variants[0], variants[0]._values()
-        features, packed = first._feature_columns(dataset)
-        columns, targets = tree_columns.training_columns(
-            dataset,
-            features,
-            classify=isinstance(first, ClassParams),
-            label=first.getLabelCol(),
-            weight=values.get("weightCol") or None,
-            validation=values.get("validationIndicatorCol") or None,
-        )
+        columns, packed = first._training_columns(dataset)
         device = first.getDevice().lower()
         work = partial(_train, columns, grid, device)
         sizes = values.get("numWorkers"), first.getMinWorkers()
-        results = run_group(dataset.select(*packed, *targets), work, *sizes, device)
+        results = run_group(dataset.select(*packed), work, *sizes, device)
         return [
             variant._model(data, dataset) for variant, data in zip(variants, results, strict=True)
         ]
+
+    def _training_columns(self, dataset: DataFrame) -> tuple[Columns, list[Column]]:
+        features, packed = self._feature_columns(dataset)
+        columns, targets = tree_columns.training_columns(
+            dataset,
+            features,
+            classify=isinstance(self, ClassParams),
+            label=self.getLabelCol(),
+            weight=self._setting("weightCol"),
+            validation=self._setting("validationIndicatorCol"),
+        )
+        return replace(columns, offset=self._setting("offsetCol")), [*packed, *targets]
 
     def _checked_settings(self, dataset: DataFrame) -> Settings:
         if isinstance(self, ClassParams):

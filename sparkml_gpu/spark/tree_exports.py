@@ -60,25 +60,27 @@ class TreeExports(ModelMethods, TreeParams, Persistent):
         return True
 
     def _setting(self, name: str) -> Any:
-        return self._optional(self.getParam(name))
+        return TreeParams._setting(self, name)
 
     def _with_contributions(self, frame: DataFrame, name: str, packed: list[Column]) -> DataFrame:
         """In a pass of its own, which Spark skips for a query that drops the column."""
         bridge.require_new_columns(frame, [name])
         model = self._ensemble
-        explain = partial(_explain, dump_ensemble(model), self.getDevice())
+        explain = partial(
+            _explain, dump_ensemble(model), self.getDevice(), self._setting("offsetCol")
+        )
         metadata = {"ml_attr": {"num_attrs": len(model.base) * (model.features.count + 1)}}
         explained = with_batch_column(frame, StructField(name, VectorUDT()), explain, packed)
         return explained.withColumn(name, bridge.column(name).alias(name, metadata=metadata))
 
 
 def _explain(
-    data: bytes, requested_device: str, rows: Iterator[pa.StructArray]
+    data: bytes, requested_device: str, offset: str | None, rows: Iterator[pa.StructArray]
 ) -> Iterator[pa.Array]:
     with task_device(requested_device, explaining_trial) as (device, _):
         scorer = Scorer(load_ensemble(data), device)
         explainer = Explainer(scorer)
         mostly_zeros = 2 * len(explainer.columns) < explainer.size
-        for block in scorer.blocks(map(pa.RecordBatch.from_struct_array, rows)):
+        for block in scorer.blocks(map(pa.RecordBatch.from_struct_array, rows), offset):
             for part in explainer.explain(block):
                 yield to_arrow(part if mostly_zeros else part.to_dense().values, VECTOR)

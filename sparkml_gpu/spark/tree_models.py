@@ -11,7 +11,7 @@ from pyspark.ml.classification import ProbabilisticClassificationModel
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import DenseVector, SparseVector, Vector
 from pyspark.ml.regression import RegressionModel
-from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql import Column, DataFrame, Row, functions
 from pyspark.sql.types import ArrayType, DoubleType
 
 from sparkml_gpu.arrays.columns import write_lists
@@ -25,7 +25,7 @@ from sparkml_gpu.spark.tree_exports import TreeExports
 from sparkml_gpu.spark.tree_params import ClassParams, TreeParams
 from sparkml_gpu.trees import scoring
 from sparkml_gpu.trees.describe import describe_trees
-from sparkml_gpu.trees.features import Features
+from sparkml_gpu.trees.features import OFFSET_FIELD, Features
 from sparkml_gpu.trees.storage import dump_ensemble, load_ensemble
 from sparkml_gpu.trees.trials import scoring_trial
 
@@ -51,12 +51,27 @@ def vector(
 
 class TreeStage(TreeParams):
     def _feature_columns(self, frame: DataFrame) -> tuple[Features, list[Column]]:
-        names = self._optional(self.featuresCols)
+        """With the offset, if there is one."""
+        names, categorical = (
+            self._optional(self.featuresCols),
+            self._setting("categoricalCols") or [],
+        )
+        if names is None and categorical:
+            raise InputError(
+                "categoricalCols needs featuresCols. In a vector, mark categories with "
+                "StringIndexer or VectorIndexer."
+            )
         if names is None:
-            return tree_columns.vector_features(frame, self.getFeaturesCol())
-        if self.isSet(self.featuresCol):
+            features, packed = tree_columns.vector_features(frame, self.getFeaturesCol())
+        elif self.isSet(self.featuresCol):
             raise InputError("Both featuresCol and featuresCols are set. Set only one of them.")
-        return tree_columns.raw_features(frame, names)
+        else:
+            features, packed = tree_columns.raw_features(frame, names, categorical)
+        if offset := self._setting("offsetCol"):
+            packed.append(
+                tree_columns.number_column(frame, offset, "offsetCol").alias(OFFSET_FIELD)
+            )
+        return features, packed
 
 
 class TreeModel(TreeExports, Model, TreeStage):
@@ -107,9 +122,8 @@ class TreeModel(TreeExports, Model, TreeStage):
             named += [each for each in output.columns(bridge.column(scratch), at) if each[0]]
             at += output.width
         bridge.require_new_columns(dataset, [name for name, _ in named])
-        score = partial(
-            _score, self._dump_data(), self.getDevice(), [each.compute for each in outputs]
-        )
+        computations, offset = [each.compute for each in outputs], self._setting("offsetCol")
+        score = partial(_score, self._dump_data(), self.getDevice(), offset, computations)
         scored = dataset.withColumn(
             scratch, batch_udf(dataset, score, ArrayType(DoubleType(), False), packed)
         )
@@ -117,10 +131,16 @@ class TreeModel(TreeExports, Model, TreeStage):
 
     def _one_row(self, value: Any) -> tuple[scoring.Scorer, RawRows]:
         scorer, features = self._cpu_scorer(), self._ensemble.features
-        if not features.types:
-            return scorer, scorer.upload(tree_columns.one_vector(value))
-        row = tree_columns.one_raw_row(features, self.getFeaturesCols(), value)
-        return scorer, next(scorer.blocks([row]))
+        if features.types:
+            batch = tree_columns.one_raw_row(features, self.getFeaturesCols(), value)
+            rows = next(scorer.blocks([batch]))
+        else:
+            rows = scorer.upload(tree_columns.one_vector(value))
+        named = value.asDict() if isinstance(value, Row) else value
+        columns = (
+            {name: [cell] for name, cell in named.items()} if isinstance(named, dict) else None
+        )
+        return scorer, rows._replace(margin_offsets=self._offsets(columns, None))
 
     def _margins_of(self, value: Any) -> HostArray:
         return scoring.Scorer.margins(*self._one_row(value))
@@ -135,11 +155,11 @@ class TreeModel(TreeExports, Model, TreeStage):
 class TreeRegressionModel(TreeModel, RegressionModel[Any]):
     def predict(self, value: Any) -> float:
         """For one vector or, with featuresCols, one Row, dict or list. Runs on the driver's CPU."""
-        return float(self._margins_of(value)[0, 0])
+        return float(_predictions(*self._one_row(value))[0, 0])
 
     def _outputs(self) -> list[Output]:
         name = self.getPredictionCol()
-        own = Output(1, scoring.Scorer.margins, lambda scores, at: [scalar(name, scores, at)])
+        own = Output(1, _predictions, lambda scores, at: [scalar(name, scores, at)])
         return [own, *super()._outputs()]
 
 
@@ -185,6 +205,10 @@ class TreeClassificationModel(TreeModel, ClassParams, ProbabilisticClassificatio
         ]
 
 
+def _predictions(scorer: scoring.Scorer, rows: RawRows) -> HostArray:
+    return scoring.predicted_numbers(scorer.model, scorer.margins(rows))
+
+
 def _class_scores(
     thresholds: Sequence[float] | None, scorer: scoring.Scorer, rows: RawRows
 ) -> HostArray:
@@ -197,10 +221,11 @@ def _class_scores(
 def _score(
     data: bytes,
     requested_device: str,
+    offset: str | None,
     computations: Sequence[Callable[[scoring.Scorer, RawRows], HostArray]],
     batches: Iterator[pa.StructArray],
 ) -> Iterator[pa.Array]:
     with task_device(requested_device, scoring_trial) as (device, _):
         scorer = scoring.Scorer(load_ensemble(data), device)
-        for rows in scorer.blocks(map(pa.RecordBatch.from_struct_array, batches)):
+        for rows in scorer.blocks(map(pa.RecordBatch.from_struct_array, batches), offset):
             yield write_lists(np.hstack([compute(scorer, rows) for compute in computations]))

@@ -101,6 +101,10 @@ class TreeParams(HasDevice, HasLabelCol, HasFeaturesCol, HasPredictionCol, HasWe
     getMinInfoGain = getter(minInfoGain)
     getMaxMemoryInMB = getter(maxMemoryInMB)
 
+    def _setting(self, name: str) -> Any:
+        """None also for a Param that this kind of stage lacks."""
+        return self._optional(self.getParam(name)) if self.hasParam(name) else None
+
     def _values(self) -> dict[str, Any]:
         return {param.name: value for param, value in self.extractParamMap().items()}
 
@@ -174,52 +178,3 @@ class RoundSetters(RoundParams, EnsembleSetters):
     setMaxIter = setter(RoundParams.maxIter)
     setStepSize = setter(RoundParams.stepSize)
     setValidationIndicatorCol = setter(HasValidationIndicatorCol.validationIndicatorCol)
-
-
-class BoostedParams(RoundParams):
-    regLambda = non_negative("regLambda", "L2 penalty on leaf values.", BoostingSettings.reg_lambda)
-    regAlpha = non_negative("regAlpha", "L1 penalty on leaf values.", BoostingSettings.reg_alpha)
-    minChildWeight = non_negative(
-        "minChildWeight",
-        "The least sum of hessians that a split leaves in each child.",
-        BoostingSettings.min_child_weight,
-    )
-    earlyStoppingRounds = whole_number(
-        "earlyStoppingRounds",
-        "If set, stop after this many rounds without a lower validation loss, and keep the best.",
-        low=1,
-    )
-    categorySmoothing = non_negative(
-        "categorySmoothing",
-        "Pulls a category towards the middle of a node's order, as this many average rows would.",
-        BoostingSettings.category_smoothing,
-    )
-    minInstancesPerCategory = whole_number(
-        "minInstancesPerCategory",
-        "A category with less hessian in a node than this many average rows goes with the missing "
-        "values there. Unset, it is a thousandth of the training rows, at most 100, and spares "
-        "features of up to 64 categories.",
-        low=1,
-    )
-    getCategorySmoothing = getter(categorySmoothing)
-    getMinInstancesPerCategory = getter(minInstancesPerCategory)
-    getRegLambda = getter(regLambda)
-    getRegAlpha = getter(regAlpha)
-    getMinChildWeight = getter(minChildWeight)
-    getEarlyStoppingRounds = getter(earlyStoppingRounds)
-
-    def _family_defaults(self) -> dict[str, Any]:
-        return super()._family_defaults() | {
-            "maxIter": BoostingSettings.max_iter,
-            "maxDepth": BoostingSettings.max_depth,
-            "maxBins": BoostingSettings.max_bins,
-        }
-
-
-class BoostedSetters(BoostedParams, RoundSetters):
-    setRegLambda = setter(BoostedParams.regLambda)
-    setRegAlpha = setter(BoostedParams.regAlpha)
-    setMinChildWeight = setter(BoostedParams.minChildWeight)
-    setEarlyStoppingRounds = setter(BoostedParams.earlyStoppingRounds)
-    setCategorySmoothing = setter(BoostedParams.categorySmoothing)
-    setMinInstancesPerCategory = setter(BoostedParams.minInstancesPerCategory)

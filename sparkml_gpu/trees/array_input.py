@@ -19,6 +19,14 @@ def is_table(rows: Any) -> bool:
     return isinstance(rows, dict) or hasattr(rows, "columns")
 
 
+def column_names(table: Any) -> set[str]:
+    return set(getattr(table, "column_names", table))
+
+
+def column(table: Any, name: str) -> pa.Array:
+    return single_array(pa.table({name: table[name]})[name])
+
+
 def as_matrix(features: Features, rows: Any) -> Matrix:
     """Rows of numbers, in which a category is its code."""
     if features.sets:
@@ -43,24 +51,28 @@ def as_matrix(features: Features, rows: Any) -> Matrix:
     return SparseMatrix(offsets, indices, rows.data.astype(np.float64), features.count)
 
 
-def as_batches(features: Features, names: Sequence[str], table: Any) -> list[pa.RecordBatch]:
+def as_batches(
+    features: Features, names: Sequence[str], table: Any, categorical: Sequence[str] = ()
+) -> list[pa.RecordBatch]:
     """The columns `names` of a table, packed as Spark would."""
-    present = set(getattr(table, "column_names", table))
+    present, integers = column_names(table), set(map(str.lower, categorical))
     if absent := [name for name in names if name not in present]:
         raise InputError(f"X lacks the column '{absent[0]}'. Fill it with nulls if it is missing.")
     packed, numbers = {}, []
     for feature, (name, kind) in enumerate(zip(names, features.types, strict=True)):
         try:
-            column = single_array(pa.table({name: table[name]})[name])
+            values = column(table, name)
+            if name.lower() in integers and pa.types.is_primitive(values.type):
+                values = values.cast(pa.int64()).cast(pa.string())  # pandas makes floats for a null
             if kind in (STRING, SET):
-                packed[text_field(feature)] = _texts(column, kind)
+                packed[text_field(feature)] = _texts(values, kind)
             else:
-                numbers.append(_numbers(column, kind))
+                numbers.append(_numbers(values, kind))
         except (pa.ArrowException, TypeError) as error:
             raise InputError(
                 f"Column '{name}' had type {kind} in training, and cannot be read as one: {error}."
             ) from None
-    if len({len(column) for column in [*packed.values(), *numbers]}) > 1:
+    if len({len(each) for each in [*packed.values(), *numbers]}) > 1:
         raise InputError("The columns of X differ in length. Give each a value for every row.")
     if numbers:
         packed[NUMBERS_FIELD] = write_lists(np.column_stack(numbers))

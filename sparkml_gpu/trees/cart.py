@@ -10,7 +10,6 @@ from sparkml_gpu.devices.tree_data import (
     ENTROPY,
     GINI,
     LEFT_CHILD,
-    MOMENTS,
     NODE,
     BinLayout,
     Layout,
@@ -91,7 +90,7 @@ def target_source(worker: Worker, data: Dataset, margins: Margins, centre: float
     pairs, moments = (
         worker.kernels.device.empty((data.training.n_rows, 2), np.int64) for _ in "pm"
     )
-    magnitudes = *margins.gradients(pairs), margins.gradients(moments, flags=MOMENTS)[1]
+    magnitudes = *margins.gradients(pairs), margins.gradients(moments, moments=True)[1]
     *scales, moment_scale = (scale_for(sampling.MOST_COPIES * each) for each in magnitudes)
     return Source(pairs, (scales[0], scales[1]), moments, moment_scale, centre=centre)
 

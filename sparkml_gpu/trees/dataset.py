@@ -19,6 +19,7 @@ from sparkml_gpu.trees.features import Features
 from sparkml_gpu.trees.fixed_point import fixed_weights, total_magnitude
 from sparkml_gpu.trees.model import Ensemble, History, Tree
 from sparkml_gpu.trees.sampling import row_keys
+from sparkml_gpu.trees.scoring import Scorer
 from sparkml_gpu.trees.survey import Survey, take_survey
 from sparkml_gpu.trees.worker import Worker
 
@@ -31,6 +32,12 @@ class BinnedRows:
     labels: HostArray  # float64; a class is its number
     weights: HostArray
     total_weight: float  # of all workers
+    offsets: HostArray | None = None
+    starts: HostArray | None = None  # float64, (rows, outputs): the margins of an initial model
+
+    @classmethod
+    def of(cls, rows: intake.Rows, bins: Bins, total_weight: float) -> "BinnedRows":
+        return cls(bins, rows.labels, rows.weights, total_weight, rows.offsets, rows.starts)
 
     @property
     def n_rows(self) -> int:
@@ -77,9 +84,10 @@ def prepare(
 ) -> list[Dataset]:
     """Reads the rows once, and bins them in each of the given ways."""
     group, kernels = worker.group, worker.kernels
+    score = Scorer(columns.initial, kernels.device).stream if columns.initial else None
     with (
-        closing(intake.Rows(columns, worker.scratch_folder)) as training,
-        closing(intake.Rows(columns, worker.scratch_folder)) as validation,
+        closing(intake.Rows(columns, worker.scratch_folder, score)) as training,
+        closing(intake.Rows(columns, worker.scratch_folder, score)) as validation,
     ):
         with worker.phase("read"):
             intake.receive(batches, columns, training, validation)
@@ -108,10 +116,8 @@ def prepare(
                 held_out = None
                 if held_out_weight:
                     anywhere = np.ones(training.features.count, bool)
-                    held_out = BinnedRows(
-                        bin_rows(kernels, validation, layout, anywhere),
-                        *(validation.labels, validation.weights, held_out_weight),
-                    )
+                    held_out_bins = bin_rows(kernels, validation, layout, anywhere)
+                    held_out = BinnedRows.of(validation, held_out_bins, held_out_weight)
             return Dataset(
                 features=training.features,
                 layout=layout,
@@ -119,7 +125,7 @@ def prepare(
                 class_names=None if class_names is None else class_names.to_pylist(),
                 n_rows=survey.n_rows,
                 any_sparse=bool(group.allreduce(np.array([int(isinstance(bins, SparseBins))]))[0]),
-                training=BinnedRows(bins, training.labels, training.weights, total_weight),
+                training=BinnedRows.of(training, bins, total_weight),
                 validation=held_out,
                 row_keys=keys,
                 values=values,

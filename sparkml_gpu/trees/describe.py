@@ -8,7 +8,7 @@ import pyarrow as pa
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.tree_data import MISSING_LEFT
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.trees.model import Ensemble, Tree
+from sparkml_gpu.trees.model import LOG_LINK_LOSSES, Ensemble, Tree
 
 _SHOWN_CATEGORIES = 20
 
@@ -110,4 +110,7 @@ def leading_features(model: Ensemble, most: int) -> list[tuple[str, float]]:
 
 
 def loss_name(model: Ensemble) -> str:
-    return "log loss" if model.n_classes else f"{model.loss} error"
+    if model.n_classes:
+        return "log loss"
+    kind = "error" if model.loss in ("squared", "absolute") else "loss"
+    return f"{model.loss} {'deviance' if model.loss in LOG_LINK_LOSSES else kind}"

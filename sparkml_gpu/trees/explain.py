@@ -55,6 +55,8 @@ class Explainer:
             values = np.empty((part.n_rows, len(self._bias), self._n_slots + 1))
             values[:, :, :-1] = scorer.device.to_host(sums).transpose(2, 0, 1)
             values[:, :, -1] = self._bias
+            if rows.margin_offsets is not None:
+                values[:, :, -1] += rows.margin_offsets[start : start + step, None]
             indices = np.tile(self.columns.astype(np.int32), part.n_rows)
             offsets = np.arange(part.n_rows + 1) * n_stored
             yield SparseMatrix(offsets, indices, values.ravel(), self.size)

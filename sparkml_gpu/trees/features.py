@@ -13,13 +13,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sparkml_gpu.arrays.columns import read_matrix
+from sparkml_gpu.arrays.columns import read_matrix, read_numbers
 from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix, offsets_from_lengths
 from sparkml_gpu.devices.base import Device, HostArray
 from sparkml_gpu.devices.tree_data import RawRows
+from sparkml_gpu.errors import InputError
 
-NUMBERS_FIELD = "features"
+NUMBERS_FIELD, OFFSET_FIELD = "features", "offset"
 STRING, SET = "string", "array"
+
+MAX_MAGNITUDE = 1e50  # of a label, weight or offset: squares of their sums must stay finite
 
 
 def text_field(feature: int) -> str:
@@ -88,6 +91,17 @@ def find_codes(texts: pa.Array | pa.ChunkedArray, categories: pa.Array) -> HostA
     """int32: the position of each text among `categories`, or -1."""
     found = pc.index_in(texts.cast(pa.large_string()), categories)
     return np.asarray(found.fill_null(-1), np.int32)
+
+
+def read_offsets(column: pa.Array, name: str) -> HostArray:
+    offsets = read_numbers(column).astype(np.float64)
+    if not (valid := np.abs(offsets) <= MAX_MAGNITUDE).all():
+        value = column[int(valid.argmin())].as_py()
+        raise InputError(
+            f"Column '{name}' has the value {'null' if value is None else value}; an offset must "
+            f"be a number within ±{MAX_MAGNITUDE:g}. Drop such rows, or fill in 0."
+        )
+    return np.asarray(offsets + 0.0)  # one zero, for the row hash
 
 
 def to_device(device: Device, matrix: Matrix, members: HostArray | None = None) -> RawRows:

@@ -35,7 +35,7 @@ def fit_grid(
         data = datasets[binnings.index(settings.binning)]
         with worker.phase("train"):
             if isinstance(settings, BoostingSettings):
-                model = boost(worker, data, settings)
+                model = boost(worker, data, settings, columns)
             elif settings.algorithm == "gbt":
                 model = boost_as_mllib(worker, data, settings, columns)
             else:

@@ -1,6 +1,7 @@
 """Sums of floats that do not depend on their order, by way of integers."""
 
 import math
+import operator
 
 import numpy as np
 
@@ -18,7 +19,10 @@ def tally_total(tally: HostArray) -> float:
     if tally[-1]:
         return math.inf
     slots = np.flatnonzero(tally[1:]) + 1  # slot 0 has zeros and subnormals
-    return math.fsum(np.ldexp(tally[slots].astype(np.float64), slots - 1022 - TALLY_BITS))
+    # In whole numbers, because the same values may be spread over the slots in many ways.
+    total = sum(map(operator.lshift, tally[slots].tolist(), slots.tolist()))
+    unit = 1 << (1022 + TALLY_BITS)
+    return float(total / unit) if total < unit << 1023 else math.inf
 
 
 def total_magnitude(group: Group, values: HostArray) -> float:

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from sparkml_gpu.collective.group import Alone
-from sparkml_gpu.devices.tree_data import SQUARED
+from sparkml_gpu.devices.tree_data import SQUARED, Loss
 from sparkml_gpu.trees.cart import CartGrower, CartSettings, class_source, target_source
 from sparkml_gpu.trees.dataset import Dataset
 from sparkml_gpu.trees.fixed_point import weighted_mean
@@ -52,7 +52,8 @@ def _grow_trees(
         source = class_source(worker, data)
     else:
         mean = weighted_mean(worker.group, rows.labels, rows.weights, rows.total_weight)
-        source = target_source(worker, data, Margins(worker, data, SQUARED, np.array([mean])), mean)
+        margins = Margins(worker, data, Loss(SQUARED), np.array([mean]))
+        source = target_source(worker, data, margins, mean)
     cart, trees = CartGrower(worker, data, settings, rows.n_rows), []
     for number in numbers:
         sample, root, _ = cart.draw(source, number)

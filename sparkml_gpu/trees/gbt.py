@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sparkml_gpu.devices.tree_data import GBT_ABSOLUTE, GBT_LOGISTIC, GBT_SQUARED, SQUARED
+from sparkml_gpu.devices.tree_data import GBT_ABSOLUTE, GBT_LOGISTIC, GBT_SQUARED, SQUARED, Loss
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.cart import CartGrower, CartSettings, Source, target_source
 from sparkml_gpu.trees.dataset import Dataset
@@ -31,7 +31,7 @@ def boost_as_mllib(
             "leave validationIndicatorCol unset."
         )
     loss = "logistic" if data.n_classes else settings.loss_type
-    margins = Margins(worker, data, _LOSS_CODES[loss], np.zeros(1))
+    margins = Margins(worker, data, Loss(_LOSS_CODES[loss]), np.zeros(1))
     cart = CartGrower(worker, data, settings, data.training.n_rows)
     trees: list[Tree] = []
     errors, best = margins.history.validation, 0
@@ -59,4 +59,4 @@ def _labels_source(worker: Worker, data: Dataset) -> Source:
     rows = replace(rows, labels=2 * rows.labels - 1) if data.n_classes else rows
     mean = weighted_mean(worker.group, rows.labels, rows.weights, rows.total_weight)
     data = replace(data, training=rows, validation=None)
-    return target_source(worker, data, Margins(worker, data, SQUARED, np.array([mean])), mean)
+    return target_source(worker, data, Margins(worker, data, Loss(SQUARED), np.array([mean])), mean)

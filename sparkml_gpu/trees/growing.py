@@ -1,8 +1,9 @@
-"""Grows one tree, level by level."""
+"""Grows one tree, level by level or best leaf first."""
 
+import heapq
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,11 +26,12 @@ from sparkml_gpu.devices.tree_kernels import TreeKernels
 from sparkml_gpu.trees import sampling
 from sparkml_gpu.trees.model import Tree
 from sparkml_gpu.trees.splitting import Level, SplitFinder, Statistics
+from sparkml_gpu.trees.steps import for_children, newton_steps
 
 
 @dataclass(frozen=True)
 class Step:
-    """The splits of one level."""
+    """Splits that were made together."""
 
     splits: HostArray  # int64, (splits, SPLIT_COLUMNS)
     masks: HostArray
@@ -39,7 +41,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Growth:
-    """A tree over bins. Nodes are numbered level by level."""
+    """A tree over bins. Nodes are numbered in the order of their making."""
 
     steps: list[Step]
     totals: HostArray  # int64, (nodes, planes, 2)
@@ -118,47 +120,92 @@ class Grower:
         self._finder, self._limits = finder, limits
         self._mask_words = finder.layout.mask_words()
         self.router = Router(kernels, finder.bins, finder.layout, n_rows)
+        self._features: HostArray | None = None
 
-    def start(self, draws: DeviceArray | None) -> None:
+    def start(self, draws: DeviceArray | None, features: HostArray | None = None) -> None:
+        """`features` are the only ones that this tree may split on."""
         self.router.start(draws)
         self._finder.tree_started(draws)
+        self._features = features
 
     def grow(self, level: Level, sums: Statistics, divert: Divert | None = None) -> Growth:
         """From roots whose rows `router` has. Afterwards it has them in the leaves."""
-        limits, rows = self._limits, self.router.rows
         steps, totals, n_nodes = [], [level.totals], len(level.nodes)
-        for depth in range(limits.max_depth):
+        for depth in range(self._limits.max_depth):
             if depth and divert:
                 level = divert(level, depth)
             if not len(level.nodes):
                 break
-            best = self._finder.find(level, rows, sums, self._choose_features)
-            gains = best[:, GAIN].view(np.float64)
-            weights = (
-                sums.weights(level.totals) * sums.rule.hessian_unit if limits.gain_by_weight else 1
-            )
-            slots = np.flatnonzero((gains > 0) & (gains >= limits.min_gain * weights))
+            best, slots = self._find(level, sums)
             if not len(slots):
                 break
-            best, parents = best[slots], level.totals[slots]
-            first_mask = LEFT_SUMS + parents[0].size
-            children = n_nodes + np.arange(2 * len(slots))
-            step = self._step(level.nodes[slots], children[::2], best, best[:, first_mask:])
-            self.router.apply(step)
-            if depth + 1 < limits.max_depth:
-                self._finder.rows_moved(rows, step.splits)
+            step, children = self._split(level, best, slots, n_nodes, sums)
+            if depth + 1 < self._limits.max_depth:
+                self._finder.rows_moved(self.router.rows, step.splits)
             steps.append(step)
-            n_nodes += len(children)
-
-            left = best[:, LEFT_SUMS:first_mask].reshape(parents.shape)
-            totals.append(np.stack([left, parents - left], axis=1).reshape(-1, *parents.shape[1:]))
-            keys = sampling.derived_keys(level.keys[slots, None], np.arange(2)).ravel()
-            level = _next_level(Level(children, totals[-1], keys, slots), sums)
+            totals.append(children.totals)
+            n_nodes += len(children.nodes)
+            level = _next_level(children, sums)
         return Growth(steps, np.concatenate(totals))
+
+    def grow_best_first(self, level: Level, sums: Statistics, max_leaves: int) -> Growth:
+        """As `grow`, but it always splits the leaf of most gain; of equals, the oldest."""
+        finder, depth = self._finder, 0
+        steps: list[Step] = []
+        totals = [level.totals]
+        waiting: list[tuple[Any, ...]] = []
+        while len(steps) + 1 < max_leaves:
+            if depth < self._limits.max_depth:
+                best, slots = self._find(level, sums)
+                kept = finder.parents if 2 * len(waiting) < finder.batch_size else None
+                for slot in slots:
+                    rank = -best[slot, GAIN], level.nodes[slot]
+                    heapq.heappush(waiting, (rank, depth + 1, level, best, slot, kept))
+            if not waiting:
+                break
+            _, depth, level, best, slot, finder.parents = heapq.heappop(waiting)
+            step, children = self._split(level, best, np.array([slot]), 2 * len(steps) + 1, sums)
+            steps.append(step)
+            totals.append(children.totals)
+            level = _next_level(children, sums)
+        return Growth(steps, np.concatenate(totals))
+
+    def _find(self, level: Level, sums: Statistics) -> tuple[HostArray, HostArray]:
+        """Each node's best split, and the places of those that gain enough."""
+        limits = self._limits
+        best = self._finder.find(level, self.router.rows, sums, self._choose_features)
+        gains = best[:, GAIN].view(np.float64)
+        weights = (
+            sums.weights(level.totals) * sums.rule.hessian_unit if limits.gain_by_weight else 1
+        )
+        return best, np.flatnonzero((gains > 0) & (gains >= limits.min_gain * weights))
+
+    def _split(
+        self, level: Level, best: HostArray, slots: HostArray, n_nodes: int, sums: Statistics
+    ) -> tuple[Step, Level]:
+        """Moves the rows of some nodes. Their children come left, then right."""
+        best, parents = best[slots], level.totals[slots]
+        first_mask = LEFT_SUMS + parents[0].size
+        children = n_nodes + np.arange(2 * len(slots))
+        step = self._step(level.nodes[slots], children[::2], best, best[:, first_mask:])
+        self.router.apply(step)
+        left = best[:, LEFT_SUMS:first_mask].reshape(parents.shape)
+        totals = np.stack([left, parents - left], axis=1).reshape(-1, *parents.shape[1:])
+        keys = sampling.derived_keys(level.keys[slots, None], np.arange(2)).ravel()
+        constraints = level.constraints and for_children(
+            level.constraints.of(slots), best[:, FEATURE], newton_steps(totals, sums.rule)
+        )
+        return step, Level(children, totals, keys, slots, constraints)
 
     def _choose_features(self, node_keys: HostArray) -> HostArray | None:
         n_features, size = len(self._mask_words), self._limits.features_a_node
-        return None if size == n_features else sampling.choose_features(node_keys, n_features, size)
+        if size == n_features:
+            return None
+        if self._features is None:
+            return sampling.choose_features(node_keys, n_features, size)
+        allowed = np.zeros((len(node_keys), n_features), np.uint8)
+        allowed[:, self._features] = sampling.choose_features(node_keys, len(self._features), size)
+        return allowed
 
     def _step(
         self, nodes: HostArray, left_children: HostArray, best: HostArray, masks: HostArray
@@ -179,9 +226,8 @@ def _next_level(children: Level, sums: Statistics) -> Level:
     """Puts the lighter sibling first, and closes siblings that have one class each."""
     weights = sums.weights(children.totals)
     order = np.arange(len(weights)) ^ np.repeat(weights[::2] > weights[1::2], 2)
-    nodes, totals, keys, slots = children
-    level = Level(nodes[order], totals[order], keys[order], slots)
+    level = children.take(order, children.parent_slots)
     if not sums.rule.n_classes:
         return level
-    mixed = sums.class_weights(totals).max(axis=1) < weights
+    mixed = sums.class_weights(children.totals).max(axis=1) < weights
     return level.siblings(mixed[::2] | mixed[1::2])

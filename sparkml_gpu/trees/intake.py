@@ -1,6 +1,6 @@
 """Reads one worker's Arrow batches once, checks them, and agrees on sizes and dictionaries."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,12 +14,19 @@ from sparkml_gpu.arrays.spool import Spool
 from sparkml_gpu.collective.group import Group, Message
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.trees.features import Features, find_codes, text_field
+from sparkml_gpu.trees.features import (
+    MAX_MAGNITUDE,
+    OFFSET_FIELD,
+    Features,
+    find_codes,
+    read_offsets,
+    text_field,
+)
+from sparkml_gpu.trees.model import Ensemble
 
 LABEL_FIELD, WEIGHT_FIELD, VALIDATION_FIELD = "label", "weight", "validation"
 
 MAX_CLASSES = 1000
-MAX_MAGNITUDE = 1e50  # of a label or a weight: squares of their sums must stay finite
 MAX_WORKER_ROWS = 2**31 - 1
 MAX_FEATURES = 2**26
 MAX_MEMBERS = 65_535  # of a set feature, which takes a bit for each in every row
@@ -36,13 +43,23 @@ class Columns:
     n_classes: int = 0  # where the label's metadata says so
     weight: str | None = None
     validation: str | None = None
+    offset: str | None = None
+    initial: Ensemble | None = None  # a model to continue from
 
 
 class Rows:
     """One worker's training rows, or its validation rows."""
 
-    def __init__(self, columns: Columns, scratch_folder: str | None) -> None:
-        self._columns = columns
+    def __init__(
+        self,
+        columns: Columns,
+        scratch_folder: str | None,
+        score: Callable[[list[pa.RecordBatch]], Iterable[HostArray]] | None = None,
+    ) -> None:
+        """`score` gives the margins of the initial model, which needs the rows as they come."""
+        self._columns, self._score = columns, score
+        self._offsets = [np.empty(0)]
+        self._starts = [np.empty((0, len(columns.initial.base)))] if columns.initial else []
         self._spool = Spool(scratch_folder)
         self._numbers: dict[str, list[HostArray]] = {LABEL_FIELD: [], WEIGHT_FIELD: []}
         fields = [text_field(feature) for feature in columns.features.strings]
@@ -53,6 +70,8 @@ class Rows:
         self.members: HostArray | None = None
         self.features = columns.features
         self.labels = self.weights = np.empty(0)
+        self.offsets: HostArray | None = None
+        self.starts: HostArray | None = None
         self.n_rows = self.n_stored = 0
         self.has_sparse = False
         self.widths: set[int] = set()
@@ -74,6 +93,10 @@ class Rows:
             self._numbers[LABEL_FIELD].append(_read_labels(batch[LABEL_FIELD], columns))
         if columns.weight:
             self._numbers[WEIGHT_FIELD].append(_read_weights(batch[WEIGHT_FIELD], columns.weight))
+        if columns.offset:
+            self._offsets.append(read_offsets(batch[OFFSET_FIELD], columns.offset))
+        if self._score:
+            self._starts.extend(self._score([batch]))
         for name, chunks in self._texts.items():
             chunks.append(batch[name].cast(pa.large_string()).dictionary_encode())
         for feature, lists in self._sets.items():  # copied, so that the batch can be freed
@@ -105,6 +128,9 @@ class Rows:
             self.labels = self._encode(LABEL_FIELD, class_names).astype(np.float64)
         weights = self._numbers.pop(WEIGHT_FIELD)
         self.weights = np.concatenate([np.empty(0), *weights]) if weights else np.ones(self.n_rows)
+        self.offsets = np.concatenate(self._offsets) if self._columns.offset else None
+        self.starts = np.concatenate(self._starts) if self._score else None
+        self._offsets, self._starts = [], []
 
     def blocks(self) -> Iterator[Matrix]:
         top = 0
@@ -176,17 +202,32 @@ def agree(
                 f"as {class_names[0].as_py()!r}; the limit is {MAX_CLASSES:,} classes. Group the "
                 "rare ones, or cast the column to a number and use a regressor."
             )
+        if columns.initial:
+            class_names = _among_known(class_names, columns)
     training.finish(features, class_names)
     validation.finish(features, class_names)
     if not columns.classify:
         return 0, None
     largest = max(rows.labels.max(initial=1) for rows in (training, validation))
     n_classes = 1 + int(group.allreduce(np.array([largest]), np.maximum)[0])
-    return max(n_classes, columns.n_classes), class_names
+    return max(
+        n_classes, columns.initial.n_classes if columns.initial else columns.n_classes
+    ), class_names
 
 
 def no_rows() -> InputError:
     return InputError("The input has no rows. Check its path and its filters.")
+
+
+def _among_known(class_names: pa.Array, columns: Columns) -> pa.Array:
+    assert columns.initial is not None
+    known = pa.array(columns.initial.class_names, pa.large_string())
+    if len(new := class_names.filter(find_codes(class_names, known) < 0)):
+        raise InputError(
+            f"Label column '{columns.label}' has the class {new[0].as_py()!r}, which initialModel "
+            "does not know. Drop such rows, or train a new model."
+        )
+    return known
 
 
 def _common_width(group: Group, features: Features, widths: set[int]) -> int:
@@ -237,6 +278,9 @@ def _read_labels(column: pa.Array, columns: Columns) -> HostArray:
             f"a class label must be a whole number from 0 to {n_classes - 1}. Cast the column to "
             "string to use its values as class names, or use a regressor."
         )
+        if columns.initial:
+            n_classes = columns.initial.n_classes
+            rule = f"initialModel has the classes 0 to {n_classes - 1}. Train a new model for more."
         valid = (labels >= 0) & (labels < n_classes) & (labels == np.floor(labels))
         _refuse_invalid(labels, valid, columns.label, rule)
     return np.asarray(labels + 0.0)  # one zero, for the row hash

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sparkml_gpu.devices.base import DeviceArray, HostArray
-from sparkml_gpu.devices.tree_data import SOFTMAX, TALLY_SLOTS, Targets
+from sparkml_gpu.devices.tree_data import SOFTMAX, Loss, Targets
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.dataset import Dataset
 from sparkml_gpu.trees.fixed_point import tally_total
@@ -15,7 +15,8 @@ from sparkml_gpu.trees.worker import Worker
 
 
 class Margins:
-    def __init__(self, worker: Worker, data: Dataset, loss: int, base: HostArray) -> None:
+    def __init__(self, worker: Worker, data: Dataset, loss: Loss, base: HostArray) -> None:
+        """Rows that an initial model has scored start from there, and not from `base`."""
         self._worker, self._kernels, self._loss = worker, worker.kernels, loss
         self._device = device = worker.kernels.device
         self._sets = [rows for rows in (data.training, data.validation) if rows]
@@ -23,8 +24,13 @@ class Margins:
             Targets(
                 device.to_device(rows.labels),
                 device.to_device(rows.weights),
-                device.to_device(np.repeat(base[:, None], rows.n_rows, axis=1)),
-                device.empty(rows.n_rows if loss == SOFTMAX else 0, np.float64),
+                device.to_device(
+                    np.repeat(base[:, None], rows.n_rows, axis=1)
+                    if rows.starts is None
+                    else rows.starts.T.copy()
+                ),
+                None if rows.offsets is None else device.to_device(rows.offsets),
+                device.empty(rows.n_rows if loss.code == SOFTMAX else 0, np.float64),
             )
             for rows in self._sets
         ]
@@ -32,18 +38,27 @@ class Margins:
             self._kernels, data.validation.bins, data.layout, data.validation.n_rows
         )
         self._losses: tuple[list[float], list[float]] = [], []
-        if loss == SOFTMAX:
-            self._mean_losses()  # for `log_sums`
 
     @property
     def history(self) -> History:
         """Its lists grow with each `record_losses`."""
         return History(*self._losses)
 
-    def gradients(self, pairs: DeviceArray, output: int = 0, flags: int = 0) -> list[float]:
-        """Writes the training rows' pairs as floats. Returns the group's two sums of magnitudes."""
-        tallies = self._kernels.gradients(self._loss | flags, self._targets[0], output, pairs)
-        return self._totals(tallies)
+    def gradients(self, pairs: DeviceArray, output: int = 0, moments: bool = False) -> list[float]:
+        """Writes the training rows' pairs as floats. Returns the group's two sums of magnitudes.
+
+        A round of softmax begins with output 0.
+        """
+        tallies = self._kernels.gradients(self._loss, self._targets[0], output, pairs, moments)
+        return self._totals(self._device.to_host(tallies[:2]))
+
+    def residuals(self) -> DeviceArray:
+        """Of the training rows, for a single output."""
+        return self._targets[0].labels - _with_offsets(self._targets[0])[0]
+
+    def of_validation(self) -> HostArray:
+        """float64, (outputs, rows)."""
+        return self._device.to_host(_with_offsets(self._targets[1]))
 
     def add(self, tree: Tree, growth: Growth, router: Router, draws: DeviceArray | None) -> None:
         """`router` has the drawn rows in the tree's leaves already."""
@@ -56,9 +71,17 @@ class Margins:
             self._validation_router.follow(growth)
             self._validation_router.add_leaf_values(tree, self._targets[1].margins[tree.output])
 
-    def record_losses(self) -> None:
-        for history, loss in zip(self._losses, self._mean_losses(), strict=False):
-            history.append(loss)
+    def record_losses(self, pairs: DeviceArray | None = None) -> list[float]:
+        """The same pass does for `pairs`, if given, what `gradients` would."""
+        tallies = [
+            self._kernels.gradients(self._loss, targets, 0, written, False)
+            for targets, written in zip(self._targets, (pairs, None), strict=False)
+        ]
+        training, *held_out = map(self._device.to_host, tallies)
+        totals = self._totals(np.vstack([training, *(each[2] for each in held_out)]))
+        for history, total, rows in zip(self._losses, totals[2:], self._sets, strict=False):
+            history.append(total / rows.total_weight)
+        return totals[:2]
 
     def report(self, n_rounds: int, last: bool) -> None:
         training, validation = self._losses
@@ -66,15 +89,15 @@ class Margins:
         text = f"Round {len(training)}/{n_rounds}: loss {training[-1]:.6g}{held_out}"
         self._worker.progress(text, last)
 
-    def _mean_losses(self) -> list[float]:
-        tallies = self._device.zeros((len(self._sets), TALLY_SLOTS), np.int64)
-        for i, targets in enumerate(self._targets):
-            self._kernels.tally_losses(self._loss, targets, tallies[i])
-        totals = self._totals(tallies)
-        return [total / rows.total_weight for total, rows in zip(totals, self._sets, strict=True)]
-
-    def _totals(self, tallies: DeviceArray) -> list[float]:
-        totals = list(map(tally_total, self._worker.group.allreduce(self._device.to_host(tallies))))
+    def _totals(self, tallies: HostArray) -> list[float]:
+        totals = list(map(tally_total, self._worker.group.allreduce(tallies)))
         if not all(map(math.isfinite, totals)):
-            raise InputError("Boosting diverged: the loss overflowed. Lower stepSize.")
+            raise InputError(
+                "Boosting diverged: the loss overflowed. Lower stepSize, or check that any offset "
+                "is on the scale of the margins."
+            )
         return totals
+
+
+def _with_offsets(targets: Targets) -> DeviceArray:
+    return targets.margins if targets.offsets is None else targets.margins + targets.offsets

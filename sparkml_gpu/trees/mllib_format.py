@@ -17,7 +17,7 @@ from sparkml_gpu.devices.tree_data import MAX_DEPTH, MISSING_LEFT, MISSING_SEEN
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.describe import left_codes, quoted_names, refuse_set_splits
 from sparkml_gpu.trees.features import Features
-from sparkml_gpu.trees.model import Ensemble, History, Tree
+from sparkml_gpu.trees.model import LOG_LINK_LOSSES, Ensemble, History, Tree
 
 _FAMILIES = {"tree": "DecisionTree", "forest": "RandomForest", "gbt": "GBT"}
 _MAX_CATEGORIES = 2**16  # the most bins that a feature has
@@ -42,6 +42,9 @@ def expressible(model: Ensemble) -> Ensemble:
             f"MLlib has no softmax boosting, and the model has {model.n_classes} classes. "
             "Use to_xgboost_json(), or fit a RandomForestClassifier."
         )
+    if model.loss in LOG_LINK_LOSSES or model.has_offset:
+        what = "an offset" if model.has_offset else f"the logarithmic link of '{model.loss}'"
+        raise InputError(f"MLlib's trees cannot apply {what}. Use to_xgboost_json().")
     refuse_set_splits(model, "MLlib")
     learned_left = MISSING_LEFT | MISSING_SEEN
     features = np.concatenate(
@@ -60,7 +63,8 @@ def expressible(model: Ensemble) -> Ensemble:
         tree._replace(values=scale * (tree.values + (0 if number else model.base)))
         for number, tree in enumerate(model.trees)
     ]
-    return replace(model, algorithm="gbt", trees=trees, base=np.zeros(1))
+    loss = "absolute" if model.loss in ("huber", "quantile") else model.loss  # only a name there
+    return replace(model, algorithm="gbt", loss=loss, trees=trees, base=np.zeros(1))
 
 
 def write_metadata(

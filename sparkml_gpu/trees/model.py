@@ -11,6 +11,8 @@ import numpy as np
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.trees.features import Features
 
+LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")  # whose prediction is exp(margin)
+
 
 class Tree(NamedTuple):
     """Arrays over nodes. The root is node 0, and a right child follows its left sibling."""
@@ -80,11 +82,14 @@ NODE_ARRAYS = Tree._fields[: Tree._fields.index("masks")]
 
 
 class History(NamedTuple):
-    """The weighted mean loss after each round that was run."""
+    """The weighted mean loss after each round of the fit that made a model."""
 
     training: Sequence[float] = ()
     validation: Sequence[float] = ()
     best_round: int | None = None
+    metric: Sequence[
+        float
+    ] = ()  # on the validation rows, where another than the loss was asked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +103,8 @@ class Ensemble:
     class_names: Sequence[str] | None
     history: History
     algorithm: str = "boosted"  # or MLlib's tree, forest or gbt
+    loss_parameter: float = 0.0  # Huber's delta, the quantile or the variance power
+    has_offset: bool = False  # whether each row brings a number to add to its margin
 
     def addends(self, tree: Tree) -> HostArray:
         """What each node, as a leaf, adds to the margins, which are MLlib's raw predictions."""
@@ -119,6 +126,8 @@ class Ensemble:
                 digest.update(len(data).to_bytes(8, "little") + data)
 
         add(repr((self.algorithm, self.loss, self.features.count, self.class_names)), self.base)
+        if self.loss_parameter or self.has_offset:
+            add(repr((self.loss_parameter, self.has_offset)))
         for feature in self.features.strings + self.features.sets:
             add(repr(self.features.categories[feature].to_pylist()))
         for feature, bins in sorted(self.category_bins.items()):

@@ -7,6 +7,7 @@ from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.device import CpuDevice
@@ -15,6 +16,7 @@ from sparkml_gpu.devices.tree_data import RawRows
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees import array_input, plots, scoring
 from sparkml_gpu.trees.explain import Explainer
+from sparkml_gpu.trees.features import read_offsets
 from sparkml_gpu.trees.model import Ensemble
 from sparkml_gpu.trees.notebook import summary_html
 from sparkml_gpu.trees.trials import explaining_trial, scoring_trial
@@ -52,23 +54,27 @@ class ModelMethods(ABC):
         features = self._ensemble.features
         return {features.name(i): texts.to_pylist() for i, texts in features.categories.items()}
 
-    def predict_array(self, X: Any, output: str = "prediction", device: str = "cpu") -> HostArray:
+    def predict_array(
+        self, X: Any, output: str = "prediction", device: str = "cpu", offset: Any = None
+    ) -> HostArray:
         """Scores rows in this process, without Spark.
 
         `X` is a 2-D array or a SciPy sparse matrix or, with featuresCols, a pandas or Arrow table
         or a dict of columns. `output` is "prediction", "contributions" or, for a classifier,
-        "probability" or "rawPrediction": the result holds what that column would.
+        "probability" or "rawPrediction": the result holds what that column would. `offset`, a
+        number or one for each row, takes the place of offsetCol.
         """
         model = self._ensemble
         outputs = ["prediction", "contributions"]
         outputs += ["probability", "rawPrediction"] if model.n_classes else []
         if output not in outputs:
             raise InputError(f"output is {output!r}; this model has {', '.join(outputs)}.")
+        offsets = self._offsets(X, offset)
         if device == "cpu":
-            return self._predict_on(self._cpu_scorer(), X, output)
+            return self._predict_on(self._cpu_scorer(), X, offsets, output)
         trial = explaining_trial if output == "contributions" else scoring_trial
         with closing(select_device(device, trial, os.cpu_count() or 1)[0]) as opened:
-            return self._predict_on(scoring.Scorer(model, opened), X, output)
+            return self._predict_on(scoring.Scorer(model, opened), X, offsets, output)
 
     def to_xgboost_json(self) -> str:
         """The model as text that XGBoost loads. It is exact for float32 input."""
@@ -98,15 +104,32 @@ class ModelMethods(ABC):
         """For a model in a UDF's closure. `copy` uses it too, and so keeps `_ensemble`."""
         return {name: value for name, value in vars(self).items() if name != "_scorer"}
 
-    def _predict_on(self, scorer: scoring.Scorer, rows: Any, output: str) -> HostArray:
+    def _offsets(self, rows: Any, given: Any) -> HostArray | None:
+        name = self._setting("offsetCol")
+        if given is not None:
+            return read_offsets(pa.array(np.atleast_1d(given)), "offset")
+        if not name:
+            return None
+        if not array_input.is_table(rows) or name not in array_input.column_names(rows):
+            raise InputError(
+                f"The model adds the offset '{name}', which the input lacks. Give that column by "
+                "name, or use predict_array(X, offset=...)."
+            )
+        return read_offsets(array_input.column(rows, name), name)
+
+    def _predict_on(
+        self, scorer: scoring.Scorer, rows: Any, offsets: HostArray | None, output: str
+    ) -> HostArray:
         model, blocks = self._ensemble, self._blocks(scorer, rows)
+        if offsets is not None:
+            blocks = _with_offsets(blocks, offsets)
         if output == "contributions":
             explainer = Explainer(scorer)
             parts = (part.to_dense().values for each in blocks for part in explainer.explain(each))
             return _stacked(parts, explainer.size)
         margins = _stacked(map(scorer.margins, blocks), len(model.base))
         if not model.n_classes:
-            return margins[:, 0]
+            return scoring.predicted_numbers(model, margins)[:, 0]
         if output == "rawPrediction":
             return scoring.raw_predictions(model, margins)
         chances = scoring.probabilities(model, margins)
@@ -119,8 +142,18 @@ class ModelMethods(ABC):
         features = self._ensemble.features
         if features.types and array_input.is_table(rows):
             names = self._setting("featuresCols") or self.featureNames
-            return scorer.blocks(array_input.as_batches(features, names, rows))
+            integers = self._setting("categoricalCols") or []
+            return scorer.blocks(array_input.as_batches(features, names, rows, integers))
         return iter([scorer.upload(array_input.as_matrix(features, rows))])
+
+
+def _with_offsets(blocks: Iterable[RawRows], offsets: HostArray) -> Iterator[RawRows]:
+    blocks = list(blocks)
+    sizes = [block.n_rows for block in blocks]
+    if len(offsets) not in (1, sum(sizes)):
+        raise InputError(f"There are {len(offsets)} offsets for {sum(sizes)} rows. Give one each.")
+    parts = np.split(np.broadcast_to(offsets, sum(sizes)), np.cumsum(sizes)[:-1])
+    return (block._replace(margin_offsets=part) for block, part in zip(blocks, parts, strict=False))
 
 
 def _stacked(parts: Iterable[HostArray], width: int) -> HostArray:

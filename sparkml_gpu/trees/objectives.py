@@ -1,38 +1,86 @@
-"""The losses of boosting: where margins start, and what they mean."""
+"""The losses of boosting: their names, their labels, and where margins start."""
 
 from decimal import Context, Decimal
 
 import numpy as np
 
-from sparkml_gpu.collective.group import Group
 from sparkml_gpu.devices import tree_data
 from sparkml_gpu.devices.base import HostArray
-from sparkml_gpu.trees.dataset import Dataset
-from sparkml_gpu.trees.fixed_point import fixed_weights, weighted_mean
+from sparkml_gpu.devices.tree_data import Loss
+from sparkml_gpu.errors import InputError
+from sparkml_gpu.trees.dataset import BinnedRows, Dataset
+from sparkml_gpu.trees.fixed_point import fixed_weights, scale_for, weighted_mean
+from sparkml_gpu.trees.locations import LOCATED_LOSSES, locations
+from sparkml_gpu.trees.margins import Margins
+from sparkml_gpu.trees.model import LOG_LINK_LOSSES
+from sparkml_gpu.trees.worker import Worker
 
+REGRESSION_LOSSES = ("squared", "absolute", "huber", "quantile", *LOG_LINK_LOSSES)
 LOSS_CODES = {
-    "squared": tree_data.SQUARED,
-    "logistic": tree_data.LOGISTIC,
-    "softmax": tree_data.SOFTMAX,
+    name: getattr(tree_data, name.upper()) for name in (*REGRESSION_LOSSES, "logistic", "softmax")
 }
 
-_RAREST_SHARE = 1e-12  # stands in for a class without rows
+_RAREST_SHARE = 1e-12  # stands in for a class without rows, or for the mean of only zeros
+_MOST_NEWTON_STEPS = 50
 
 
-def loss_for(n_classes: int) -> str:
-    return {0: "squared", 2: "logistic"}.get(n_classes, "softmax")
+def check_labels(worker: Worker, data: Dataset, loss: str, column: str) -> None:
+    if loss not in LOG_LINK_LOSSES:
+        return
+    own = min(rows.labels.min(initial=np.inf) for rows in (data.training, data.validation) if rows)
+    lowest = float(worker.group.allreduce(np.array([own]), np.minimum)[0])
+    if lowest < 0 or (lowest == 0 and loss == "gamma"):
+        domain = "above 0" if loss == "gamma" else "of at least 0"
+        raise InputError(
+            f"Column '{column}' has the value {lowest}, and lossType '{loss}' needs labels "
+            f"{domain}. Drop such rows, or use '{'squared' if lowest else 'tweedie'}'."
+        )
 
 
-def base_margins(group: Group, data: Dataset) -> HostArray:
-    """The best constant prediction, one margin for each output."""
-    rows = data.training
-    if data.n_classes == 0:
-        return np.array([weighted_mean(group, rows.labels, rows.weights, rows.total_weight)])
-    class_weights = np.zeros(data.n_classes, np.int64)
-    weights = fixed_weights(rows.weights, rows.total_weight)
-    np.add.at(class_weights, rows.labels.astype(np.int64), weights)
-    class_weights = group.allreduce(class_weights)
-    shares = np.maximum(class_weights / class_weights.sum(), _RAREST_SHARE)
-    # Decimal's logarithm is correctly rounded, so it is the same on every platform.
-    logs = np.array([float(Decimal(share).ln(Context(prec=30))) for share in shares.tolist()])
-    return np.diff(logs) if data.n_classes == 2 else logs
+def base_margins(worker: Worker, data: Dataset, loss: Loss) -> HostArray:
+    """The best constant to add to any offsets, one for each output."""
+    rows, to_device = data.training, worker.kernels.device.to_device
+
+    def mean(values: HostArray) -> float:
+        return weighted_mean(worker.group, values, rows.weights, rows.total_weight)
+
+    residuals = rows.labels if rows.offsets is None else rows.labels - rows.offsets
+    if loss.code == tree_data.SQUARED:
+        return np.array([mean(residuals)])
+    if loss.code in LOCATED_LOSSES:
+        given = residuals, fixed_weights(rows.weights, rows.total_weight), np.zeros(rows.n_rows)
+        values, weights, groups = map(to_device, given)
+        return locations(worker, loss, values, weights, groups, 1)
+    if data.n_classes:
+        logs = _logs(_class_shares(worker, rows, data.n_classes))
+        base = np.diff(logs) if data.n_classes == 2 else logs
+    else:
+        base = _logs(np.array([mean(rows.labels)]))
+    return base if rows.offsets is None else _settled(worker, data, loss, base - mean(rows.offsets))
+
+
+def _class_shares(worker: Worker, rows: BinnedRows, n_classes: int) -> HostArray:
+    weights = np.zeros(n_classes, np.int64)
+    np.add.at(weights, rows.labels.astype(np.int64), fixed_weights(rows.weights, rows.total_weight))
+    weights = worker.group.allreduce(weights)
+    return np.asarray(np.maximum(weights / weights.sum(), _RAREST_SHARE))
+
+
+def _logs(values: HostArray) -> HostArray:
+    """Decimal's logarithm is correctly rounded, so it is the same on every platform."""
+    positive = np.where(values > 0, values, _RAREST_SHARE).tolist()
+    return np.array([float(Decimal(value).ln(Context(prec=30))) for value in positive])
+
+
+def _settled(worker: Worker, data: Dataset, loss: Loss, base: HostArray) -> HostArray:
+    """By Newton's method, since offsets leave no closed form."""
+    kernels = worker.kernels
+    pairs = kernels.device.empty((data.training.n_rows, 2), np.int64)
+    for _ in range(_MOST_NEWTON_STEPS):
+        one, other = map(scale_for, Margins(worker, data, loss, base).gradients(pairs))
+        sums = kernels.device.to_host(kernels.quantise(pairs, (one, other), None))
+        slope, curvature = worker.group.allreduce(sums) / [one, other]
+        base = base - np.clip(slope / curvature, -1, 1)
+        if abs(slope) < 1e-9 * curvature:
+            break
+    return base

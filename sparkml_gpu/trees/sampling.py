@@ -117,3 +117,10 @@ def choose_features(node_keys: HostArray, n_features: int, size: int) -> HostArr
     hashes = derived_keys(mix_keys(node_keys)[:, None], np.arange(n_features))
     largest = np.partition(hashes, size - 1, axis=1)[:, size - 1 : size]
     return np.asarray(hashes <= largest).view(np.uint8)
+
+
+def tree_features(tree_key: int, n_features: int, size: int) -> HostArray | None:
+    """The features that one tree may split on; None for all."""
+    if size == n_features:
+        return None
+    return np.flatnonzero(choose_features(np.array([tree_key], np.uint64), n_features, size)[0])

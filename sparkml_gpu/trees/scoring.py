@@ -10,8 +10,8 @@ from sparkml_gpu.arrays.matrices import Matrix, merged, offsets_from_lengths
 from sparkml_gpu.devices.base import Device, HostArray
 from sparkml_gpu.devices.tree_data import MISSING_LEFT, ON_SET, Forest, RawRows
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.trees.features import find_codes, text_field, to_device
-from sparkml_gpu.trees.model import Ensemble, Tree
+from sparkml_gpu.trees.features import OFFSET_FIELD, find_codes, read_offsets, text_field, to_device
+from sparkml_gpu.trees.model import LOG_LINK_LOSSES, Ensemble, Tree
 from sparkml_gpu.trees.worker import kernels_for
 
 
@@ -27,24 +27,31 @@ class Scorer:
     def upload(self, matrix: Matrix, members: HostArray | None = None) -> RawRows:
         return to_device(self.device, self._checked(matrix), members)
 
-    def blocks(self, batches: Iterable[pa.RecordBatch]) -> Iterator[RawRows]:
-        """All rows in order, in blocks that suit the device."""
+    def blocks(
+        self, batches: Iterable[pa.RecordBatch], offset: str | None = None
+    ) -> Iterator[RawRows]:
+        """All rows in order, in blocks that suit the device. `offset` is that column's name."""
         features = self.model.features
         members: list[HostArray] = []  # of the batches that make the next block
+        offsets: list[HostArray] = []
 
         def matrices() -> Iterator[Matrix]:
             for batch in filter(len, batches):
                 words = features.read_members({i: batch[text_field(i)] for i in features.sets})
                 members.extend([] if words is None else [words])
+                offsets.extend([read_offsets(batch[OFFSET_FIELD], offset)] if offset else [])
                 yield self._checked(self._read(batch))
 
         for matrix in merged(matrices(), self.kernels.block_values):
-            yield self.upload(matrix, np.concatenate(members) if members else None)
+            rows = self.upload(matrix, np.concatenate(members) if members else None)
+            yield rows._replace(margin_offsets=np.concatenate(offsets) if offsets else None)
             members.clear()
+            offsets.clear()
 
     def margins(self, rows: RawRows) -> HostArray:
         """float64, (rows, outputs)."""
-        return self.device.to_host(self.kernels.score(self.forest, rows, self.model.base))
+        margins = self.device.to_host(self.kernels.score(self.forest, rows, self.model.base))
+        return margins if rows.margin_offsets is None else margins + rows.margin_offsets[:, None]
 
     def stream(self, batches: Iterable[pa.RecordBatch]) -> Iterator[HostArray]:
         return map(self.margins, self.blocks(batches))
@@ -81,6 +88,10 @@ class Scorer:
                 f"was trained on size {features.count}. Assemble the same features as in training."
             )
         return matrix
+
+
+def predicted_numbers(model: Ensemble, margins: HostArray) -> HostArray:
+    return np.exp(margins) if model.loss in LOG_LINK_LOSSES else margins
 
 
 def raw_predictions(model: Ensemble, margins: HostArray) -> HostArray:

@@ -15,6 +15,7 @@ import numpy as np
 from sparkml_gpu.devices.base import DeviceArray, HostArray
 from sparkml_gpu.devices.tree_data import (
     LEFT_SUMS,
+    Constraints,
     Layout,
     Partition,
     SplitRule,
@@ -39,6 +40,7 @@ class Level(NamedTuple):
     totals: HostArray  # int64, (nodes, planes, 2)
     keys: HostArray  # uint64, from the path to each node
     parent_slots: HostArray | None  # for each two siblings, their parent's place in the last level
+    constraints: Constraints | None = None
 
     @classmethod
     def root(cls, totals: HostArray, key: int) -> "Level":
@@ -47,9 +49,12 @@ class Level(NamedTuple):
     def siblings(self, wanted: HostArray) -> "Level":
         """`wanted` has one flag for each two siblings."""
         assert self.parent_slots is not None
-        both = np.repeat(wanted, 2)
+        return self.take(np.repeat(wanted, 2), self.parent_slots[wanted])
+
+    def take(self, slots: HostArray, parent_slots: HostArray | None) -> "Level":
+        constraints = self.constraints and self.constraints.of(slots)
         return Level(
-            self.nodes[both], self.totals[both], self.keys[both], self.parent_slots[wanted]
+            self.nodes[slots], self.totals[slots], self.keys[slots], parent_slots, constraints
         )
 
 
@@ -93,8 +98,8 @@ class SplitFinder:
         shares = _shares(data.layout, -(-2 * len(data.layout.cells) // self._budget_cells))
         self._blocks = [self._block(share) for share in shares if share.features]
         widest = max(len(block.whole.cells) for block in self._blocks)
-        self._batch_size = 2 * max(1, self._budget_cells // (2 * widest))  # siblings stay together
-        self._parents: DeviceArray | None = None
+        self.batch_size = 2 * max(1, self._budget_cells // (2 * widest))  # siblings stay together
+        self.parents: DeviceArray | None = None  # the last level's histograms, if they fit
 
     def find(
         self, level: Level, rows: Partition, sums: Statistics, choose: FeatureChooser
@@ -103,10 +108,10 @@ class SplitFinder:
         kernels, device = self._kernels, self._kernels.device
         n_nodes = len(level.nodes)
         best = self._no_splits(n_nodes)
-        parents = None if level.parent_slots is None else self._parents
-        self._parents = None
-        for start in range(0, n_nodes, self._batch_size):
-            batch = slice(start, start + self._batch_size)
+        parents = None if level.parent_slots is None else self.parents
+        self.parents = None
+        for start in range(0, n_nodes, self.batch_size):
+            batch = slice(start, start + self.batch_size)
             built = slice(batch.start, batch.stop, 1 if parents is None else 2)
             allowed = choose(level.keys[batch])
             for block in self._blocks:
@@ -117,13 +122,12 @@ class SplitFinder:
                     slots = level.parent_slots[batch.start // 2 : batch.stop // 2]
                     cells = kernels.with_siblings(cells, parents, slots)
                 if block.owned.features:
-                    totals = level.totals[batch]
-                    found = kernels.search(
-                        cells, block.owned, totals, allowed, sums.rule, self._mask_words
-                    )
+                    limits = level.constraints and level.constraints.of(batch)
+                    judged = level.totals[batch], allowed, sums.rule, self._mask_words, limits
+                    found = kernels.search(cells, block.owned, *judged)
                     best[batch] = better_records(best[batch], device.to_host(found))
-                if len(self._blocks) == 1 and n_nodes <= self._batch_size:
-                    self._parents = cells
+                if len(self._blocks) == 1 and n_nodes <= self.batch_size:
+                    self.parents = cells
         best = self._group.allreduce(best, better_records)
         for feature in self._data.features.sets:
             allowed = choose(level.keys)

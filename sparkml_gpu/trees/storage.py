@@ -25,6 +25,8 @@ def dump_ensemble(model: Ensemble) -> bytes:
         "named": list(features.categories),
         "algorithm": model.algorithm,
         "loss": model.loss,
+        "loss_parameter": model.loss_parameter,
+        "has_offset": model.has_offset,
         "n_classes": model.n_classes,
         "class_names": model.class_names,
         "history": model.history._asdict(),
@@ -59,6 +61,8 @@ def load_ensemble(data: bytes) -> Ensemble:
         class_names=header["class_names"],
         history=History(**header["history"]),
         algorithm=header["algorithm"],
+        loss_parameter=header.get("loss_parameter", 0.0),  # format version 1 has neither
+        has_offset=header.get("has_offset", False),
     )
 
 

@@ -53,7 +53,8 @@ def take_survey(group: Group, rows: Rows) -> Survey:
             )
         top += block.n_rows
     members = () if rows.members is None else rows.members.T
-    for column in (rows.labels, rows.weights, *members):
+    offsets_if_any = () if rows.offsets is None else (rows.offsets,)
+    for column in (rows.labels, rows.weights, *offsets_if_any, *members):
         hashes = mix_keys(hashes + column.view(np.uint64)[:, None])
 
     n_rows = int(group.allreduce(np.array([rows.n_rows]))[0])

@@ -13,7 +13,7 @@ def as_vector(row, sparse):
 
 
 def frame_of(spark, table, encoding="dense", partitions=2):
-    """Columns id, features, label, and w and held_out where the table has them."""
+    """Columns id, features, label, and w, held_out and exposure where the table has them."""
     nominal = [{"idx": feature, "num_vals": count} for feature, count in table.n_codes.items()]
     metadata = {"ml_attr": {"attrs": {"nominal": nominal}, "num_attrs": table.x.shape[1]}}
     sparse = {"dense": [False], "sparse": [True], "mixed": [True, False, True]}[encoding]
@@ -32,6 +32,8 @@ def frame_of(spark, table, encoding="dense", partitions=2):
         columns["w"] = (types.DoubleType(), table.weight.tolist())
     if table.validation is not None:
         columns["held_out"] = (types.BooleanType(), table.validation.tolist())
+    if table.offset is not None:
+        columns["exposure"] = (types.DoubleType(), table.offset.tolist())
     schema = types.StructType(
         [
             types.StructField(name, kind, metadata=metadata if name == "features" else None)

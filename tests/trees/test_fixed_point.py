@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from sparkml_gpu.collective.group import Alone
 from sparkml_gpu.devices.cpu import portable
-from sparkml_gpu.devices.tree_data import SQUARED, Targets
+from sparkml_gpu.devices.tree_data import SQUARED, Loss, Targets
 from sparkml_gpu.trees import fixed_point
 from sparkml_gpu.trees.worker import kernels_for
 
@@ -19,14 +19,14 @@ signed = st.builds(math.copysign, magnitudes, st.sampled_from([-1, 1])) | st.jus
 def test_sums_cannot_overflow_and_keep_their_digits(device, rows):
     labels, weights = map(np.array, zip(*rows, strict=True))
     kernels = kernels_for(device)
-    targets = Targets(
-        *map(device.to_device, (labels, weights, np.zeros((1, len(rows))), np.empty(0)))
-    )
+    rows_on_device = map(device.to_device, (labels, weights, np.zeros((1, len(rows)))))
+    targets = Targets(*rows_on_device, None, device.empty(0, np.float64))
     pairs = device.empty((len(rows), 2), np.int64)
-    tallies = device.to_host(kernels.gradients(SQUARED, targets, 0, pairs))
+    tallies = device.to_host(kernels.gradients(Loss(SQUARED), targets, 0, pairs, False))[:2]
     exact = np.column_stack([-labels * weights, weights])
     totals = [fixed_point.tally_total(tally) for tally in tallies]
     assert totals == pytest.approx(np.abs(exact).sum(axis=0), rel=2**-26)
+    assert totals == [fixed_point.total_magnitude(Alone(), each.copy()) for each in exact.T]
     scales = tuple(map(fixed_point.scale_for, totals))
     sums = device.to_host(kernels.quantise(pairs, scales, None))
     fixed = device.to_host(pairs)

@@ -17,7 +17,7 @@ from sparkml_gpu.trees.boosting import BoostingSettings
 from sparkml_gpu.trees.dataset import Binning, prepare
 from sparkml_gpu.trees.scoring import Scorer
 from sparkml_gpu.trees.worker import Worker, kernels_for
-from tests.tables import awkward, margins, train, train_shares
+from tests.tables import Table, awkward, margins, train, train_shares
 
 EVERYTHING_ON = {
     "max_iter": 3,
@@ -68,6 +68,32 @@ def test_devices(gpu, n_classes, encoding):
     np.testing.assert_array_equal(found, margins(model, table.x))
 
 
+@pytest.mark.parametrize(
+    ("n_classes", "more"),
+    [
+        *((0, {"loss_type": loss}) for loss in ("absolute", "poisson", "gamma")),
+        (0, {"loss_type": "quantile", "quantile": 0.8, "monotone_constraints": ((0, -1), (5, 1))}),
+        (0, {"loss_type": "huber", "huber_delta": 0.4, "validation_metric": "mae"}),
+        (0, {"loss_type": "tweedie", "variance_power": 1.2, "validation_metric": "rmse"}),
+        (2, {"scale_pos_weight": 9.0, "max_delta_step": 0.5, "validation_metric": "areaunderpr"}),
+        (2, {"monotone_constraints": ((0, 1), (3, -1)), "validation_metric": "areaunderroc"}),
+        (3, {"max_leaves": 7, "feature_fraction_per_tree": 0.6, "validation_metric": "accuracy"}),
+    ],
+)
+def test_each_loss_and_shape_on_a_mixed_group(gpu, n_classes, more):
+    table, chosen = awkward(n_classes=n_classes), EVERYTHING_ON | more | {"max_iter": 2}
+    table.y = table.y if n_classes else abs(table.y)
+    table.offset = np.sin(np.arange(len(table.y))) if n_classes < 3 else None
+    parts = np.array_split(np.random.default_rng(0).permutation(len(table.x)), 6)
+    for _ in ("from scratch", "continued"):
+        shares = [[table.take(rows).batch("sparse") for rows in parts[i::2]] for i in (0, 1)]
+        devices, settings = [CpuDevice(), gpu, CpuDevice()], BoostingSettings(**chosen)
+        model = train_shares([*shares, []], table.columns, settings, devices)
+        assert same(model, train(table, **chosen))
+        assert model.trees[-1].depth > 1
+        table.initial = model
+
+
 def test_devices_with_wide_bins_many_tiles_and_float32(gpu):
     """A feature too wide for shared memory, and enough rows for several blocks a node."""
     table = awkward(9000, n_classes=2)
@@ -106,6 +132,17 @@ def test_threads(monkeypatch, encoding):
     model = train(table, CpuDevice(3), encoding, **EVERYTHING_ON)
     assert same(model, train(table, **EVERYTHING_ON))
     np.testing.assert_array_equal(margins(model, table.x, CpuDevice(3)), margins(model, table.x))
+
+
+@pytest.mark.parametrize("memory", [0, 1, 256])
+def test_large_nodes_of_many_features(memory):
+    """Dense bins go through a scratch histogram, in blocks of features; sparse ones do not."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(5000, 150)) * (rng.random((5000, 150)) < 0.3)
+    table, chosen = Table(x, x[:, ::7].sum(axis=1)), {"max_iter": 3, "max_depth": 3}
+    assert same(
+        train(table, max_memory_in_mb=memory, **chosen), train(table, None, "sparse", **chosen)
+    )
 
 
 def test_sampled_cuts_and_spilled_rows(monkeypatch):

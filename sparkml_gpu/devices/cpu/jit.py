@@ -31,10 +31,13 @@ def kernel(function: Function) -> Function:
 
 
 def helper(function: Function) -> Function:
-    """A function that only kernels call; LLVM inlines it."""
-    return cast(
-        Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
-    )
+    """A function that only kernels call; LLVM inlines it.
+
+    It may not allocate or return an array: counting references to its arguments, with atomic
+    instructions, would cost more than most helpers do.
+    """
+    decorate = numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+    return cast(Function, decorate(function))
 
 
 @functools.cache

@@ -128,7 +128,7 @@ def from_numpy(name):
 
 _METHODS = """
     mean var
-    all any argmax argmin argsort astype copy cumsum fill max min ravel reshape sort sum take
+    all any argmax argmin argsort astype clip copy cumsum fill max min ravel reshape sort sum take
     transpose view __abs__ __invert__ __neg__ __eq__ __ne__ __lt__ __le__ __gt__ __ge__
 """
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"

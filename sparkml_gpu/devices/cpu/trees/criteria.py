@@ -27,6 +27,21 @@ def newton_score(gradient: float, hessian_fixed: int, rule: SplitRule) -> float:
 
 
 @helper
+def bounded_step(
+    gradient: float, hessian_fixed: int, low: float, high: float, rule: SplitRule
+) -> tuple[float, float]:
+    """The best Newton step within the bounds, and its score."""
+    shrunk = abs(gradient) - rule.reg_alpha
+    shrunk = shrunk if shrunk > 0 else 0.0
+    curvature = hessian_fixed * rule.hessian_unit + rule.reg_lambda
+    step = (shrunk if gradient < 0 else -shrunk) / curvature
+    if low <= step <= high:
+        return step, shrunk * shrunk / curvature
+    step = low if step < low else high
+    return step, -(2.0 * (gradient * step + rule.reg_alpha * abs(step)) + curvature * step * step)
+
+
+@helper
 def can_stand(hessian_fixed: int, count: int, rule: SplitRule) -> bool:
     heavy_enough = hessian_fixed > 0 and hessian_fixed * rule.hessian_unit >= rule.min_hessian
     return heavy_enough and count >= rule.min_count
@@ -47,6 +62,14 @@ def _score(terms: float, weight_fixed: int, rule: SplitRule) -> float:
     if rule.criterion == GINI:
         return terms / (weight_fixed * rule.hessian_unit)
     return (terms - _term(weight_fixed, rule)) * BITS_A_NAT
+
+
+@helper
+def pair_score(one: int, other: int, rule: SplitRule) -> float:
+    """Of a side that has only two channels."""
+    if rule.criterion == NEWTON:
+        return newton_score(one * rule.gradient_unit, other, rule)
+    return _score(_term(one, rule) + _term(other, rule), one + other, rule)
 
 
 @helper

@@ -3,14 +3,19 @@
 import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
-from sparkml_gpu.devices.cpu.intrinsics import prefetch
+from sparkml_gpu.devices.cpu.intrinsics import float_of, prefetch
 from sparkml_gpu.devices.cpu.jit import helper, kernel
-from sparkml_gpu.devices.cpu.trees.criteria import any_channel, offer_split, parent_score
+from sparkml_gpu.devices.cpu.trees.criteria import (
+    any_channel,
+    offer_split,
+    pair_score,
+    parent_score,
+)
 from sparkml_gpu.devices.cpu.trees.lookups import lower_bound
-from sparkml_gpu.devices.tree_data import BIN, FEATURE, LEFT_CHILD, NODE, SplitRule
+from sparkml_gpu.devices.tree_data import BIN, FEATURE, GAIN, LEFT_CHILD, NODE, SplitRule
 
 _ROW = 0xFFFFFFFF
-_ROWS_AHEAD = 16
+_ROWS_AHEAD = 32
 
 
 @kernel
@@ -33,6 +38,34 @@ def _add_row(
     if len(counts):
         channels[len(channels) - 2] += counts[row, 0]
         channels[len(channels) - 1] += counts[row, 1]
+
+
+@helper
+def _skip_worse(
+    own: HostArray,
+    span: range,
+    pairs: HostArray,
+    below: HostArray,
+    total: HostArray,
+    to_beat: tuple[float, float],
+    rule: SplitRule,
+) -> int:
+    """Adds rows to two channels, held in registers, up to one after which a split may be better.
+
+    `to_beat` is the parent's score and the best gain. Returns that row's position, at the latest
+    the last of `span`.
+    """
+    one, other, all_one, all_other = below[0], below[1], total[0], total[1]
+    position = span.start
+    while True:
+        prefetch(pairs, 2 * (own[np.uint64(min(position + _ROWS_AHEAD, span.stop))] & _ROW))
+        row = np.uint64(own[np.uint64(position)] & _ROW)
+        one, other = one + pairs[row, 0], other + pairs[row, 1]
+        scores = pair_score(one, other, rule) + pair_score(all_one - one, all_other - other, rule)
+        if scores - to_beat[0] > to_beat[1] or position + 1 == span.stop:
+            below[0], below[1] = one, other
+            return position
+        position += 1
 
 
 @kernel
@@ -64,10 +97,16 @@ def search_sorted(
             for position in range(present, stop):
                 _add_row(missing, own[position] & _ROW, pairs, row_planes, counts)
             seen = any_channel(missing)
-            for position in range(start, min(present, stop - 1)):
-                prefetch(pairs, 2 * (own[np.uint64(min(position + _ROWS_AHEAD, stop - 1))] & _ROW))
+            position, end = start - 1, min(present, stop - 1)
+            while (position := position + 1) < end:
+                if len(total) == 2 and not seen:
+                    to_beat = parent[0], float_of(record[GAIN])
+                    span = range(position, end)
+                    position = _skip_worse(own, span, pairs, below, total, to_beat, rule)
+                else:
+                    prefetch(pairs, 2 * (own[np.uint64(min(position + _ROWS_AHEAD, end))] & _ROW))
+                    _add_row(below, own[np.uint64(position)] & _ROW, pairs, row_planes, counts)
                 entry, following = own[np.uint64(position)], own[np.uint64(position + 1)]
-                _add_row(below, entry & _ROW, pairs, row_planes, counts)
                 if entry >> 32 != following >> 32 and offer_split(
                     record, below, missing, seen, total, parent, rule
                 ):

@@ -1,4 +1,7 @@
-"""Losses, their derivatives, and fixed point. Each kernel works on the rows [start, stop)."""
+"""Gradients, their fixed point, and the passes over all rows that go with them."""
+
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -6,123 +9,138 @@ from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.intrinsics import bits_of, float_of
 from sparkml_gpu.devices.cpu.jit import helper, kernel
 from sparkml_gpu.devices.cpu.portable import exp, log, mix
-from sparkml_gpu.devices.tree_data import (
-    GBT_ABSOLUTE,
-    GBT_LOGISTIC,
-    GBT_SQUARED,
-    LOGISTIC,
-    MOMENTS,
-    SQUARED,
-    TALLY_BITS,
-)
+from sparkml_gpu.devices.cpu.trees.losses import derivatives, row_loss
+from sparkml_gpu.devices.tree_data import DIGIT_BITS, SOFTMAX, TALLY_BITS
 
-_TILE_ROWS = 512  # the arithmetic of a tile vectorises; its tallying cannot
+_TILE_ROWS = 512  # short loops over a tile vectorise, and keep many rows in flight
+_TALLY_WINDOW = 24  # exponents: a tile's values within it sum in one int64
 _MIN_CURVATURE = 1e-16
 
 
 @helper
-def _tally(tally: HostArray, value: float) -> None:
-    bits = bits_of(value)
-    mantissa = (bits & ((1 << 52) - 1)) | (1 << 52)
-    tally[np.uint64((bits >> 52) & 0x7FF)] += mantissa >> (53 - TALLY_BITS)
+def _exponent(value: float) -> int:
+    return int((bits_of(value) >> 52) & 0x7FF)
+
+
+@helper
+def _leading_bits(value: float) -> int:
+    return int(((bits_of(value) & ((1 << 52) - 1)) | (1 << 52)) >> (53 - TALLY_BITS))
+
+
+@helper
+def _tally(tally: HostArray, values: HostArray, size: int) -> None:
+    highest = 0
+    for i in range(size):
+        highest = max(highest, _exponent(values[i]))
+    floor = max(highest - _TALLY_WINDOW, 1)
+    total = n_below = 0
+    for i in range(size):
+        above = _exponent(values[i]) - floor
+        total += _leading_bits(values[i]) << above if above >= 0 else 0
+        n_below += (above < 0) & (above + floor > 0)
+    tally[floor] += total & ((1 << _TALLY_WINDOW) - 1)
+    tally[floor + _TALLY_WINDOW] += total >> _TALLY_WINDOW
+    for i in range(size if n_below else 0):
+        if _exponent(values[i]) < floor:
+            tally[_exponent(values[i])] += _leading_bits(values[i])
+
+
+@helper
+def _log_sums(margins: HostArray, top: int, height: int, sums: HostArray, out: HostArray) -> None:
+    for i in range(height):
+        out[i], sums[i] = -np.inf, 0.0
+    for output in range(len(margins)):
+        margin = margins[output][top:]
+        for i in range(height):
+            out[i] = margin[i] if margin[i] > out[i] else out[i]
+    for output in range(len(margins)):
+        margin = margins[output][top:]
+        for i in range(height):
+            sums[i] += exp(margin[i] - out[i])
+    for i in range(height):
+        out[i] += log(sums[i])
+
+
+@cache
+def gradients_of(code: int) -> Callable[..., None]:
+    """The kernel for one loss, over the rows [start, stop). Only that loss is compiled."""
+
+    @kernel
+    def gradients(
+        parameter: float,
+        labels: HostArray,
+        weights: HostArray,
+        margins: HostArray,
+        offsets: HostArray,
+        log_sums: HostArray,
+        output: int,
+        start: int,
+        stop: int,
+        pairs: HostArray,
+        moments: bool,
+        tallies: HostArray,
+    ) -> None:
+        """`offsets` and `pairs` are empty where there are none."""
+        tile = np.empty((4, _TILE_ROWS), np.float64)
+        slopes, curvatures, losses, margin = tile[0], tile[1], tile[2], tile[3]
+        for top in range(start, stop, _TILE_ROWS):
+            height = min(_TILE_ROWS, stop - top)
+            label, weight, own = labels[top:], weights[top:], margins[output][top:]
+            for i in range(height):
+                margin[i] = own[i] + offsets[np.uint64(top + i)] if len(offsets) else own[i]
+            if code == SOFTMAX:
+                log_sum = log_sums[top:]
+                if output == 0:
+                    _log_sums(margins, top, height, losses, log_sum)
+                    for i in range(height):
+                        losses[i] = (log_sum[i] - margins[int(label[i]), top + i]) * weight[i]
+                for i in range(height):
+                    chance = exp(margin[i] - log_sum[i])
+                    slopes[i] = chance - (1.0 if label[i] == output else 0.0)
+                    curvatures[i] = 2.0 * chance * (1.0 - chance)
+            else:
+                for i in range(height):
+                    slopes[i], curvatures[i], losses[i] = derivatives(
+                        code, parameter, label[i], margin[i]
+                    )
+                for i in range(height):
+                    value = row_loss(code, parameter, label[i], margin[i], losses[i])
+                    losses[i] = value * weight[i]
+            if output == 0:
+                _tally(tallies[2], losses, height)
+            if not len(pairs):
+                continue
+            for i in range(height):
+                curvature = curvatures[i] if curvatures[i] > _MIN_CURVATURE else _MIN_CURVATURE
+                gradient = slopes[i] * weight[i]
+                curvatures[i] = gradient * slopes[i] if moments else curvature * weight[i]
+                slopes[i] = 1.0 if moments else gradient
+            for i in range(height):
+                row = np.uint64(top + i)
+                pairs[row, 0], pairs[row, 1] = bits_of(slopes[i]), bits_of(curvatures[i])
+            _tally(tallies[0], slopes, height)
+            _tally(tallies[1], curvatures, height)
+
+    return gradients
 
 
 @kernel
-def tally_losses(
-    loss: int,
-    labels: HostArray,
+def sum_digits(
+    values: HostArray,
     weights: HostArray,
-    margins: HostArray,
-    log_sums: HostArray,
-    start: int,
-    stop: int,
-    tally: HostArray,
+    groups: HostArray,
+    prefixes: HostArray,
+    shift: int,
+    sums: HostArray,
 ) -> None:
-    losses = np.empty(_TILE_ROWS, np.float64)
-    for top in range(start, stop, _TILE_ROWS):
-        height = min(_TILE_ROWS, stop - top)
-        label, margin = labels[top:], margins[0][top:]
-        if loss in (SQUARED, GBT_SQUARED):
-            for i in range(height):
-                losses[i] = (margin[i] - label[i]) * (margin[i] - label[i])
-        elif loss == GBT_ABSOLUTE:
-            for i in range(height):
-                losses[i] = abs(margin[i] - label[i])
-        elif loss in (LOGISTIC, GBT_LOGISTIC):
-            factor = 1.0 if loss == LOGISTIC else 2.0
-            for i in range(height):
-                against = factor * margin[i] * (1.0 - 2.0 * label[i])
-                excess = against if against > 0 else 0.0
-                losses[i] = factor * (excess + log(1.0 + exp(-abs(against))))
-        else:
-            largest = log_sums[top:]
-            for i in range(height):
-                largest[i], losses[i] = margin[i], 0.0
-            for output in range(1, len(margins)):
-                margin = margins[output][top:]
-                for i in range(height):
-                    largest[i] = margin[i] if margin[i] > largest[i] else largest[i]
-            for output in range(len(margins)):
-                margin = margins[output][top:]
-                for i in range(height):
-                    losses[i] += exp(margin[i] - largest[i])
-            for i in range(height):
-                largest[i] += log(losses[i])
-                losses[i] = largest[i] - margins[int(label[i]), top + i]
-        for i in range(height):
-            _tally(tally, losses[i] * weights[np.uint64(top + i)])
-
-
-@kernel
-def gradients(
-    loss: int,
-    labels: HostArray,
-    weights: HostArray,
-    margins: HostArray,
-    log_sums: HostArray,
-    output: int,
-    start: int,
-    stop: int,
-    pairs: HostArray,
-    tallies: HostArray,
-) -> None:
-    slopes = np.empty(_TILE_ROWS, np.float64)
-    curvatures = np.empty(_TILE_ROWS, np.float64)
-    moments, loss = loss & MOMENTS, loss & ~MOMENTS
-    gradient_tally, hessian_tally = tallies[0], tallies[1]
-    for top in range(start, stop, _TILE_ROWS):
-        height = min(_TILE_ROWS, stop - top)
-        label, margin = labels[top:], margins[output][top:]
-        if loss in (SQUARED, GBT_SQUARED):
-            factor = 1.0 if loss == SQUARED else 2.0
-            for i in range(height):
-                slopes[i], curvatures[i] = factor * (margin[i] - label[i]), 1.0
-        elif loss == GBT_ABSOLUTE:
-            for i in range(height):
-                slopes[i], curvatures[i] = 1.0 if label[i] < margin[i] else -1.0, 1.0
-        elif loss == GBT_LOGISTIC:
-            for i in range(height):
-                sign = 2.0 * label[i] - 1.0
-                slopes[i], curvatures[i] = -4.0 * sign / (1.0 + exp(2.0 * sign * margin[i])), 1.0
-        elif loss == LOGISTIC:
-            for i in range(height):
-                chance = 1.0 / (1.0 + exp(-margin[i]))
-                slopes[i], curvatures[i] = chance - label[i], chance * (1.0 - chance)
-        else:
-            log_sum = log_sums[top:]
-            for i in range(height):
-                chance = exp(margin[i] - log_sum[i])
-                slopes[i] = chance - (1.0 if label[i] == output else 0.0)
-                curvatures[i] = 2.0 * chance * (1.0 - chance)
-        for i in range(height):
-            row = np.uint64(top + i)
-            curvature = curvatures[i] if curvatures[i] > _MIN_CURVATURE else _MIN_CURVATURE
-            gradient, hessian = slopes[i] * weights[row], curvature * weights[row]
-            if moments:
-                gradient, hessian = 1.0, gradient * slopes[i]
-            pairs[row, 0], pairs[row, 1] = bits_of(gradient), bits_of(hessian)
-            _tally(gradient_tally, gradient)
-            _tally(hessian_tally, hessian)
+    for row in range(len(values)):
+        if groups[row] < 0:
+            continue
+        group, bits = np.uint64(int(groups[row])), bits_of(values[row])
+        key = np.uint64(bits ^ (bits >> 63 | -(1 << 63)))
+        digit = (key ^ prefixes[group]) >> np.uint64(shift)
+        if digit < np.uint64(1 << DIGIT_BITS):
+            sums[group, digit] += weights[row]
 
 
 @kernel

@@ -4,80 +4,76 @@ import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.intrinsics import add_pair, prefetch
-from sparkml_gpu.devices.cpu.jit import kernel
+from sparkml_gpu.devices.cpu.jit import helper, kernel
 from sparkml_gpu.devices.cpu.trees.lookups import lower_bound
 
-BINS_A_WORD = 4
+LANES = 4  # features that are summed in one step; rows of bins are padded to a multiple
 
-# A tile's rows are gathered once, and then summed four features at a time, whose cells stay in the
-# L1 cache. On Zen 3 that took 0.65 ns a cell at the root, against 1.1 going row by row.
-_TILE_ROWS, _TILE_WORDS = 520, 16  # not a power of two, or the tile's lines would share cache sets
-_RUN_ROWS = 52  # between runs, a few rows of the next tile are fetched, so waiting overlaps summing
+_BLOCK_FEATURES = 64  # a cache line of a row's bins, and a histogram that stays in the L2 cache
+_ROWS_AHEAD = 16
+_STRIDE = 257  # not a power of two, or equal bins of all features would share a cache set
+_MANY_ROWS = 1024  # enough to pay for folding a scratch histogram
+
+
+@helper
+def _row_at(
+    position: int, stop: int, rows: HostArray, bins: HostArray, block: range, pairs: HostArray
+) -> np.uint64:
+    """Also starts to fetch a later row."""
+    coming = np.uint64(rows[np.uint64(min(position + _ROWS_AHEAD, stop - 1))])
+    prefetch(bins, coming * np.uint64(bins.shape[1]) + np.uint64(block.start))
+    prefetch(pairs, coming * np.uint64(2))
+    return np.uint64(rows[np.uint64(position)])
 
 
 @kernel
 def add_dense(
-    words: HostArray,
+    bins: HostArray,
     first_feature: int,
-    cell_offsets: HostArray,
+    cell_starts: HostArray,
     pairs: HostArray,
     row_planes: HostArray | None,
     rows: HostArray,
     segments: HostArray,
     sums: HostArray,
 ) -> None:
-    """`words` has each row's bins in fours: uint32 for uint8 bins, uint64 for uint16."""
-    bits = np.uint64(2 * words.itemsize)
-    mask = (np.uint64(1) << bits) - np.uint64(1)
-    stop_feature = first_feature + len(cell_offsets)
-    stop_word = (stop_feature + BINS_A_WORD - 1) // BINS_A_WORD
-    row_words = np.uint64(words.shape[1])
-    tile = np.empty((_TILE_WORDS, _TILE_ROWS), words.dtype)
-    tile_pairs = np.empty((_TILE_ROWS, 2), np.int64)
-    tile_shifts = np.empty(_TILE_ROWS, np.int64)
+    """`cell_starts` begins at `first_feature` and at 0, and has the last feature's end too.
+
+    Many rows of one-byte bins go through a scratch histogram with a fixed stride, where a cell
+    takes four instructions. On Zen 3 that is a quarter faster than looking up each feature's start.
+    """
+    stop_feature = first_feature + len(cell_starts) - 1
+    scratch = np.empty((_BLOCK_FEATURES * _STRIDE, 2), np.int64)
     for segment in range(len(segments)):
         start, stop, base = segments[segment, 0], segments[segment, 1], segments[segment, 2]
-        for first_word in range(first_feature // BINS_A_WORD, stop_word, _TILE_WORDS):
-            width = min(_TILE_WORDS, stop_word - first_word)
-            for top in range(start, stop, _TILE_ROWS):
-                height = min(_TILE_ROWS, stop - top)
-                for i in range(height):
-                    row = rows[np.uint64(top + i)]
-                    tile_pairs[i, 0], tile_pairs[i, 1] = pairs[row, 0], pairs[row, 1]
-                    if row_planes is not None:
-                        tile_shifts[i] = row_planes[row] * sums.shape[2]
-                    for w in range(width):
-                        tile[w, i] = words[row, np.uint64(first_word + w)]
-                ahead, ahead_stop = top + height, min(top + 2 * height, stop)
-                for w in range(width):
-                    at = (first_word + w) * BINS_A_WORD - first_feature
-                    first_lane, stop_lane = max(0, -at), min(BINS_A_WORD, len(cell_offsets) - at)
-                    for run in range(0, height, _RUN_ROWS):
-                        for _ in range(min(_RUN_ROWS // width + 1, ahead_stop - ahead)):
-                            coming = np.uint64(rows[np.uint64(ahead)])
-                            prefetch(words, coming * row_words + np.uint64(first_word))
-                            prefetch(words, coming * row_words + np.uint64(first_word + width - 1))
-                            prefetch(pairs, coming * np.uint64(2))
-                            ahead += 1
-                        some = range(np.uint64(run), np.uint64(min(run + _RUN_ROWS, height)))
-                        if stop_lane - first_lane < BINS_A_WORD:
-                            for lane in range(first_lane, stop_lane):
-                                a, shift = base + cell_offsets[at + lane], np.uint64(lane) * bits
-                                for i in some:
-                                    to = a if row_planes is None else a + tile_shifts[i]
-                                    cell = to + np.int64((tile[w, i] >> shift) & mask)
-                                    add_pair(sums, cell, tile_pairs[i, 0], tile_pairs[i, 1])
-                            continue
-                        a, b = base + cell_offsets[at], base + cell_offsets[at + 1]
-                        c, d = base + cell_offsets[at + 2], base + cell_offsets[at + 3]
-                        for i in some:
-                            word, one, other = tile[w, i], tile_pairs[i, 0], tile_pairs[i, 1]
-                            to = 0 if row_planes is None else tile_shifts[i]
-                            add_pair(sums, to + a + np.int64(word & mask), one, other)
-                            add_pair(sums, to + b + np.int64((word >> bits) & mask), one, other)
-                            word = word >> bits >> bits
-                            add_pair(sums, to + c + np.int64(word & mask), one, other)
-                            add_pair(sums, to + d + np.int64(word >> bits), one, other)
+        for edge in range(first_feature & -_BLOCK_FEATURES, stop_feature, _BLOCK_FEATURES):
+            block = range(max(edge, first_feature), min(edge + _BLOCK_FEATURES, stop_feature))
+            starts = cell_starts[block.start - first_feature :]
+            if row_planes is not None or bins.itemsize > 1 or stop - start < _MANY_ROWS:
+                for position in range(start, stop):
+                    row = _row_at(position, stop, rows, bins, block, pairs)
+                    one, other, own = pairs[row, 0], pairs[row, 1], bins[row][block.start :]
+                    to = base if row_planes is None else base + row_planes[row] * sums.shape[2]
+                    for i in range(block.stop - block.start):
+                        add_pair(sums, to + starts[i] + own[i], one, other)
+                continue
+            first = block.start & -LANES
+            n_steps = (block.stop - first + LANES - 1) // LANES
+            for cell in range(n_steps * LANES * _STRIDE):
+                scratch[cell, 0] = scratch[cell, 1] = 0
+            for position in range(start, stop):
+                row = _row_at(position, stop, rows, bins, block, pairs)
+                one, other = pairs[row, 0], pairs[row, 1]
+                for step in range(_BLOCK_FEATURES // LANES):  # constant, so that it unrolls
+                    if step == n_steps:
+                        break
+                    for lane in range(LANES):
+                        i = LANES * step + lane
+                        add_pair(scratch, i * _STRIDE + bins[row, np.uint64(first + i)], one, other)
+            for i in range(block.stop - block.start):
+                summed = scratch[(block.start - first + i) * _STRIDE :]
+                for bin_ in range(min(_STRIDE, starts[i + 1] - starts[i])):
+                    add_pair(sums, base + starts[i] + bin_, summed[bin_, 0], summed[bin_, 1])
 
 
 @kernel

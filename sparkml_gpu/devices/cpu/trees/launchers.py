@@ -22,13 +22,16 @@ from sparkml_gpu.devices.cpu.trees import (
 )
 from sparkml_gpu.devices.cpu.trees.contributions import add_contributions
 from sparkml_gpu.devices.tree_data import (
+    DIGIT_BITS,
     LEFT_SUMS,
     NEWTON,
     TALLY_SLOTS,
     Bins,
+    Constraints,
     DenseBins,
     Forest,
     Layout,
+    Loss,
     Partition,
     Paths,
     RawRows,
@@ -75,7 +78,7 @@ class CpuTreeKernels(TreeKernels):
 
     def new_dense_bins(self, n_rows: int, n_features: int, dtype: DTypeLike) -> DenseBins:
         # Rows that start on a cache line, or share one evenly, are gathered with fewer loads.
-        row_bytes = (n_features + -n_features % histograms.BINS_A_WORD) * np.dtype(dtype).itemsize
+        row_bytes = (n_features + -n_features % histograms.LANES) * np.dtype(dtype).itemsize
         row_bytes = 1 << (row_bytes - 1).bit_length() if row_bytes < _LINE_BYTES else row_bytes
         memory = np.empty(n_rows * row_bytes + _LINE_BYTES, np.uint8)
         aligned = memory[-memory.ctypes.data % _LINE_BYTES :][: n_rows * row_bytes]
@@ -101,22 +104,35 @@ class CpuTreeKernels(TreeKernels):
 
         self._spread(len(values), work, _GRAIN)
 
-    def tally_losses(self, loss: int, targets: Targets, tally: HostArray) -> None:
-        parts = np.zeros((self.device.threads, TALLY_SLOTS), np.int64)
+    def gradients(
+        self, loss: Loss, targets: Targets, output: int, pairs: HostArray | None, moments: bool
+    ) -> HostArray:
+        parts = np.zeros((self.device.threads, 3, TALLY_SLOTS), np.int64)
+        kernel = gradients.gradients_of(loss.code)
+        rows = targets if targets.offsets is not None else targets._replace(offsets=np.empty(0))
+        written = np.empty((0, 2), np.int64) if pairs is None else pairs
 
         def work(part: int, start: int, stop: int) -> None:
-            gradients.tally_losses(loss, *targets, start, stop, parts[part])
+            kernel(loss.parameter, *rows, output, start, stop, written, moments, parts[part])
 
         self._spread(len(targets.labels), work, _GRAIN)
-        tally += parts.sum(axis=0)
+        return np.asarray(parts.sum(axis=0))
 
-    def gradients(self, loss: int, targets: Targets, output: int, pairs: HostArray) -> HostArray:
-        parts = np.zeros((self.device.threads, 2, TALLY_SLOTS), np.int64)
+    def sum_digits(
+        self,
+        values: HostArray,
+        weights: HostArray,
+        groups: HostArray,
+        prefixes: HostArray,
+        shift: int,
+    ) -> HostArray:
+        parts = np.zeros((self.device.threads, len(prefixes), 1 << DIGIT_BITS), np.int64)
 
         def work(part: int, start: int, stop: int) -> None:
-            gradients.gradients(loss, *targets, output, start, stop, pairs, parts[part])
+            rows = values[start:stop], weights[start:stop], groups[start:stop]
+            gradients.sum_digits(*rows, prefixes, shift, parts[part])
 
-        self._spread(len(pairs), work, _GRAIN)
+        self._spread(len(values), work, _GRAIN)
         return np.asarray(parts.sum(axis=0))
 
     def quantise(
@@ -168,8 +184,7 @@ class CpuTreeKernels(TreeKernels):
         # node's share into a spare histogram.
         sums = np.zeros((len(nodes) + self.device.threads - 1, n_planes, len(cells), 2), np.int64)
         spares: dict[int, int] = {}
-        cell_starts = layout.host.cell_starts[features.start : features.stop]
-        cell_offsets = cell_starts - cells.start
+        cell_starts = layout.host.cell_starts[features.start : features.stop + 1] - cells.start
 
         def work(part: int, first: int, last: int) -> None:
             segments = np.empty((len(nodes), 3), np.int64)
@@ -184,8 +199,7 @@ class CpuTreeKernels(TreeKernels):
                 segments[:, 2] = (slots * n_planes + summand.plane) * len(cells)
                 rest = summand.pairs, summand.row_planes, rows.rows, segments, sums
                 if isinstance(bins, DenseBins):
-                    words = bins.by_row.view(f"u{histograms.BINS_A_WORD * bins.by_row.itemsize}")
-                    histograms.add_dense(words, features.start, cell_offsets, *rest)
+                    histograms.add_dense(bins.by_row, features.start, cell_starts, *rest)
                 else:
                     histograms.add_sparse(bins.offsets, bins.cells, cells.start, cells.stop, *rest)
 
@@ -214,15 +228,19 @@ class CpuTreeKernels(TreeKernels):
         allowed: HostArray | None,
         rule: SplitRule,
         mask_words: int,
+        constraints: Constraints | None,
     ) -> HostArray:
         best = np.zeros((len(sums), LEFT_SUMS + 2 * sums.shape[1] + mask_words), np.int64)
         chosen = np.empty((len(sums), 0), np.uint8) if allowed is None else allowed
         features = layout.features.start, layout.features.stop
-        kernel = search.search if rule.criterion == NEWTON else class_search.search_classes
 
         def work(_: int, start: int, stop: int) -> None:
             span = slice(start, stop)
-            kernel(sums[span], layout.host, *features, totals[span], chosen[span], rule, best[span])
+            given = sums[span], layout.host, *features, totals[span], chosen[span], rule
+            if rule.criterion == NEWTON:
+                search.search(*given, constraints and constraints.of(span), best[span])
+            else:
+                class_search.search_classes(*given, best[span])
 
         self._spread(len(sums), work, 1 + _GRAIN // max(1, sums.shape[2]))
         return best

@@ -6,7 +6,7 @@ from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.intrinsics import bits_of
 from sparkml_gpu.devices.cpu.jit import helper, kernel
 from sparkml_gpu.devices.cpu.trees.categories import order_categories, write_mask
-from sparkml_gpu.devices.cpu.trees.criteria import NOISE, can_stand, newton_score
+from sparkml_gpu.devices.cpu.trees.criteria import NOISE, bounded_step, can_stand, newton_score
 from sparkml_gpu.devices.tree_data import (
     BIN,
     CATEGORICAL,
@@ -16,13 +16,29 @@ from sparkml_gpu.devices.tree_data import (
     MISSING,
     MISSING_SEEN,
     BinLayout,
+    Constraints,
     SplitRule,
 )
 
 
 @helper
-def _score(gradient_fixed: int, hessian_fixed: int, rule: SplitRule) -> float:
-    return newton_score(gradient_fixed * rule.gradient_unit, hessian_fixed, rule)
+def _score(
+    gradient_fixed: int, hessian_fixed: int, rule: SplitRule, limits: Constraints | None, node: int
+) -> tuple[float, float]:
+    """A side's step, where it is constrained, and its score."""
+    gradient = gradient_fixed * rule.gradient_unit
+    if limits is None:
+        return 0.0, newton_score(gradient, hessian_fixed, rule)
+    return bounded_step(
+        gradient, hessian_fixed, limits.bounds[node, 0], limits.bounds[node, 1], rule
+    )
+
+
+@helper
+def _in_order(left: float, right: float, limits: Constraints | None, feature: int) -> bool:
+    if limits is None:
+        return True
+    return left != right and limits.directions[feature] * (right - left) >= 0
 
 
 @kernel
@@ -34,6 +50,7 @@ def search(
     totals: HostArray,
     allowed: HostArray,
     rule: SplitRule,
+    limits: Constraints | None,
     best: HostArray,
 ) -> None:
     """`allowed` has no columns where every feature is; `best` starts as zeros."""
@@ -47,8 +64,8 @@ def search(
         sums, counts, record = histograms[node, 0], histograms[node, n_planes - 1], best[node]
         total_g, total_h = totals[node, 0, 0], totals[node, 0, 1]
         total_n = counted * totals[node, n_planes - 1, 0]
-        parent = _score(total_g, total_h, rule)
-        best_gain = parent * NOISE
+        parent = _score(total_g, total_h, rule, limits, node)[1]
+        best_gain = abs(parent) * NOISE
         for feature in range(first_feature, stop_feature):
             if allowed.shape[1] and not allowed[node, feature]:
                 continue
@@ -80,11 +97,14 @@ def search(
                 for to_left in range(2 if seen else 1):
                     g, h = below_g + to_left * missing_g, below_h + to_left * missing_h
                     n = below_n + to_left * missing_n
-                    gain = _score(g, h, rule) + _score(total_g - g, total_h - h, rule) - parent
+                    left = _score(g, h, rule, limits, node)
+                    right = _score(total_g - g, total_h - h, rule, limits, node)
+                    gain = left[1] + right[1] - parent
                     if (
                         gain > best_gain
                         and can_stand(h, n, rule)
                         and can_stand(total_h - h, total_n - n, rule)
+                        and _in_order(left[0], right[0], limits, feature)
                     ):
                         best_gain, best_step = gain, step
                         heavier_left = int(h > total_h - h and not rule.unseen_right)

@@ -21,6 +21,23 @@ __device__ inline double newton_score(double gradient, i64 hessian_fixed, const 
   return shrunk * shrunk / (double(hessian_fixed) * rule.hessian_unit + rule.reg_lambda);
 }
 
+struct Step {
+  double value, score;
+};
+
+// The best Newton step within `bounds`, the lowest and the highest; only its score if they are null.
+__device__ inline Step bounded_step(double gradient, i64 hessian_fixed, const double* bounds,
+                                    const SplitRule& rule) {
+  if (!bounds) return {0.0, newton_score(gradient, hessian_fixed, rule)};
+  double shrunk = fabs(gradient) - rule.reg_alpha;
+  shrunk = shrunk > 0 ? shrunk : 0.0;
+  const double curvature = double(hessian_fixed) * rule.hessian_unit + rule.reg_lambda;
+  double step = (gradient < 0 ? shrunk : -shrunk) / curvature;
+  if (bounds[0] <= step && step <= bounds[1]) return {step, shrunk * shrunk / curvature};
+  step = step < bounds[0] ? bounds[0] : bounds[1];
+  return {step, -(2.0 * (gradient * step + rule.reg_alpha * fabs(step)) + curvature * step * step)};
+}
+
 __device__ inline bool can_stand(i64 hessian_fixed, i64 count, const SplitRule& rule) {
   return hessian_fixed > 0 && double(hessian_fixed) * rule.hessian_unit >= rule.min_hessian &&
          double(count) >= rule.min_count;

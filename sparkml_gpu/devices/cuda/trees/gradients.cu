@@ -1,9 +1,9 @@
-// Losses, their derivatives, and fixed point. The arithmetic is that of cpu/trees/gradients.py.
-// kernel: tally_losses
+// Gradients, their fixed point, and the passes that go with them, as in cpu/trees/gradients.py.
 // kernel: gradients
+// kernel: sum_digits
 // kernel: quantise
 // kernel: draw_rows
-#include "shared.cuh"
+#include "losses.cuh"
 
 constexpr double MIN_CURVATURE = 1e-16;
 
@@ -25,77 +25,63 @@ __device__ inline void flush_tally(const i64* block_tally, int size, i64* tally)
   }
 }
 
-__global__ void tally_losses(i32 loss, const double* labels, const double* weights,
-                             const double* margins, double* log_sums, i64 n_rows, i32 n_outputs,
-                             i64* tally) {
-  __shared__ i64 block_tally[TALLY_SLOTS];
-  clear_tally(block_tally, TALLY_SLOTS);
-  for (i64 row = first_item(); row < n_rows; row += item_stride()) {
-    const double label = labels[row], margin = margins[row];
-    double value;
-    if (loss == SQUARED || loss == GBT_SQUARED) {
-      value = (margin - label) * (margin - label);
-    } else if (loss == GBT_ABSOLUTE) {
-      value = fabs(margin - label);
-    } else if (loss == LOGISTIC || loss == GBT_LOGISTIC) {
-      const double factor = loss == LOGISTIC ? 1.0 : 2.0;
-      const double against = factor * margin * (1.0 - 2.0 * label);
-      const double excess = against > 0 ? against : 0.0;
-      value = factor * (excess + portable_log(1.0 + portable_exp(-fabs(against))));
-    } else {
-      double largest = margin, sum = 0.0;
-      for (int output = 1; output < n_outputs; ++output) {
-        const double other = margins[output * n_rows + row];
-        largest = other > largest ? other : largest;
-      }
-      for (int output = 0; output < n_outputs; ++output) {
-        sum += portable_exp(margins[output * n_rows + row] - largest);
-      }
-      log_sums[row] = largest += portable_log(sum);
-      value = largest - margins[i64(label) * n_rows + row];
-    }
-    add_to_tally(block_tally, value * weights[row]);
+__device__ inline double log_sum_of(const double* margins, i64 n_rows, i32 n_outputs) {
+  double largest = margins[0], sum = 0.0;
+  for (int output = 1; output < n_outputs; ++output) {
+    const double other = margins[output * n_rows];
+    largest = other > largest ? other : largest;
   }
-  flush_tally(block_tally, TALLY_SLOTS, tally);
+  for (int output = 0; output < n_outputs; ++output) {
+    sum += portable_exp(margins[output * n_rows] - largest);
+  }
+  return largest + portable_log(sum);
 }
 
-__global__ void gradients(i32 loss, const double* labels, const double* weights,
-                          const double* margins, const double* log_sums, i64 n_rows, i32 output,
-                          longlong2* pairs, i64* tallies) {
-  __shared__ i64 block_tallies[2 * TALLY_SLOTS];
-  clear_tally(block_tallies, 2 * TALLY_SLOTS);
-  const bool moments = loss & MOMENTS;
-  loss &= ~MOMENTS;
+// Its three tallies take 48 KiB, all the static shared memory that a block may have.
+__global__ void gradients(i32 code, double parameter, const double* labels, const double* weights,
+                          const double* margins, const double* offsets, double* log_sums,
+                          i64 n_rows, i32 n_outputs, i32 output, longlong2* pairs, bool moments,
+                          i64* tallies) {
+  __shared__ i64 block_tallies[3 * TALLY_SLOTS];
+  clear_tally(block_tallies, 3 * TALLY_SLOTS);
   for (i64 row = first_item(); row < n_rows; row += item_stride()) {
-    const double label = labels[row], margin = margins[output * n_rows + row];
-    double slope = margin - label, curvature = 1.0;
-    if (loss == GBT_SQUARED) {
-      slope = 2.0 * slope;
-    } else if (loss == GBT_ABSOLUTE) {
-      slope = label < margin ? 1.0 : -1.0;
-    } else if (loss == GBT_LOGISTIC) {
-      const double sign = 2.0 * label - 1.0;
-      slope = -4.0 * sign / (1.0 + portable_exp(2.0 * sign * margin));
-    } else if (loss == LOGISTIC) {
-      const double chance = 1.0 / (1.0 + portable_exp(-margin));
-      slope = chance - label;
-      curvature = chance * (1.0 - chance);
-    } else if (loss == SOFTMAX) {
+    const double label = labels[row], weight = weights[row], own = margins[output * n_rows + row];
+    const double margin = offsets ? own + offsets[row] : own;
+    Derivatives found;
+    double loss;
+    if (code == SOFTMAX) {
+      if (output == 0) log_sums[row] = log_sum_of(margins + row, n_rows, n_outputs);
       const double chance = portable_exp(margin - log_sums[row]);
-      slope = chance - (label == output ? 1.0 : 0.0);
-      curvature = 2.0 * chance * (1.0 - chance);
+      found = {chance - (label == output ? 1.0 : 0.0), 2.0 * chance * (1.0 - chance), 0.0};
+      loss = output == 0 ? log_sums[row] - margins[i64(label) * n_rows + row] : 0.0;
+    } else {
+      found = derivatives(code, parameter, label, margin);
+      loss = row_loss(code, parameter, label, margin, found.term);
     }
-    double gradient = slope * weights[row];
-    double hessian = (curvature > MIN_CURVATURE ? curvature : MIN_CURVATURE) * weights[row];
+    if (output == 0) add_to_tally(block_tallies + 2 * TALLY_SLOTS, loss * weight);
+    if (!pairs) continue;
+    double gradient = found.slope * weight;
+    double hessian = (found.curvature > MIN_CURVATURE ? found.curvature : MIN_CURVATURE) * weight;
     if (moments) {
-      hessian = gradient * slope;
+      hessian = gradient * found.slope;
       gradient = 1.0;
     }
     pairs[row] = make_longlong2(bits_of(gradient), bits_of(hessian));
     add_to_tally(block_tallies, gradient);
     add_to_tally(block_tallies + TALLY_SLOTS, hessian);
   }
-  flush_tally(block_tallies, 2 * TALLY_SLOTS, tallies);
+  flush_tally(block_tallies, 3 * TALLY_SLOTS, tallies);
+}
+
+__global__ void sum_digits(const double* values, const i64* weights, const double* groups,
+                           i64 n_rows, const u64* prefixes, i32 shift, i64* sums) {
+  for (i64 row = first_item(); row < n_rows; row += item_stride()) {
+    if (groups[row] < 0) continue;
+    const i64 group = i64(groups[row]), bits = bits_of(values[row]);
+    const u64 key = u64(bits) ^ (u64(bits >> 63) | 1ull << 63);
+    const u64 digit = (key ^ prefixes[group]) >> shift;
+    if (digit < 1 << DIGIT_BITS) atomic_add(sums + (group << DIGIT_BITS) + digit, weights[row]);
+  }
 }
 
 __global__ void quantise(longlong2* pairs, i64 n_rows, double gradient_scale, double hessian_scale,

@@ -11,13 +11,16 @@ from sparkml_gpu.devices.cuda.device import CudaDevice
 from sparkml_gpu.devices.cuda.kernels import Kernel, c_type
 from sparkml_gpu.devices.tree_data import (
     CATEGORICAL,
+    DIGIT_BITS,
     LEFT_SUMS,
     NEWTON,
     TALLY_SLOTS,
     Bins,
+    Constraints,
     DenseBins,
     Forest,
     Layout,
+    Loss,
     Partition,
     Paths,
     RawRows,
@@ -85,20 +88,35 @@ class CudaTreeKernels(TreeKernels):
             *(kinds, cell_starts, table_starts, table, cells),
         )
 
-    def tally_losses(self, loss: int, targets: Targets, tally: DeviceArray) -> None:
-        n_outputs, n_rows = targets.margins.shape
-        kernel = _kernel("gradients", "tally_losses")
-        self._over(n_rows, kernel, int32(loss), *targets, int64(n_rows), int32(n_outputs), tally)
-
     def gradients(
-        self, loss: int, targets: Targets, output: int, pairs: DeviceArray
+        self, loss: Loss, targets: Targets, output: int, pairs: DeviceArray | None, moments: bool
     ) -> DeviceArray:
-        tallies = self.device.zeros((2, TALLY_SLOTS), int64)
-        kernel, n_rows = _kernel("gradients", "gradients"), len(pairs)
+        tallies = self.device.zeros((3, TALLY_SLOTS), int64)
+        n_outputs, n_rows = targets.margins.shape
         self._over(
-            n_rows, kernel, int32(loss), *targets, int64(n_rows), int32(output), pairs, tallies
+            n_rows,
+            _kernel("gradients", "gradients"),
+            *(int32(loss.code), float64(loss.parameter), *targets, int64(n_rows)),
+            *(int32(n_outputs), int32(output), pairs, np.bool_(moments), tallies),
         )
         return tallies
+
+    def sum_digits(
+        self,
+        values: DeviceArray,
+        weights: DeviceArray,
+        groups: DeviceArray,
+        prefixes: HostArray,
+        shift: int,
+    ) -> DeviceArray:
+        sums = self.device.zeros((len(prefixes), 1 << DIGIT_BITS), int64)
+        self._over(
+            len(values),
+            _kernel("gradients", "sum_digits"),
+            *(values, weights, groups, int64(len(values))),
+            *(self._upload(prefixes), int32(shift), sums),
+        )
+        return sums
 
     def quantise(
         self, pairs: DeviceArray, scales: tuple[float, float], draws: DeviceArray | None
@@ -211,6 +229,7 @@ class CudaTreeKernels(TreeKernels):
         allowed: HostArray | None,
         rule: SplitRule,
         mask_words: int,
+        constraints: Constraints | None,
     ) -> DeviceArray:
         device = self.device
         n_nodes, n_planes, n_cells, _ = sums.shape
@@ -240,11 +259,15 @@ class CudaTreeKernels(TreeKernels):
                 *(orders, device_rule, int64(record_size)),
             )
         candidates = device.empty((n_nodes, n_features, _CANDIDATE_WORDS), int64)
+        bounds = directions = None
+        if constraints:
+            bounds = self._upload(constraints.bounds)
+            directions = self._upload(constraints.directions[first : first + n_features])
         self._over(
             n_nodes * n_features * _WARP,
             _kernel("search", "search_features"),
             *(sums, int64(n_nodes), *shape, kinds, int64(n_features), self._upload(totals)),
-            *(chosen, orders, device_rule, candidates),
+            *(chosen, orders, device_rule, bounds, directions, candidates),
         )
         best = device.zeros((n_nodes, record_size), int64)
         device.launch(

@@ -33,8 +33,8 @@ __device__ inline Sums from_lane(const Sums& sums, int lane) {
           __shfl_sync(FULL_WARP, sums.count, lane)};
 }
 
-__device__ inline double score(const Sums& sums, const SplitRule& rule) {
-  return newton_score(double(sums.gradient) * rule.gradient_unit, sums.hessian, rule);
+__device__ inline Step best_step(const Sums& sums, const double* bounds, const SplitRule& rule) {
+  return bounded_step(double(sums.gradient) * rule.gradient_unit, sums.hessian, bounds, rule);
 }
 
 __device__ inline bool can_stand(const Sums& sums, const SplitRule& rule) {
@@ -96,7 +96,8 @@ __global__ void order_categories(const i64* histograms, i64 n_cells, i32 n_plane
 __global__ void search_features(const i64* histograms, i64 n_nodes, i64 n_cells, i32 n_planes,
                                 const i64* cell_starts, const u8* kinds, i64 n_features,
                                 const i64* totals, const u8* allowed, const i32* orders,
-                                const SplitRule* shared_rule, Candidate* candidates) {
+                                const SplitRule* shared_rule, const double* all_bounds,
+                                const i8* directions, Candidate* candidates) {
   const SplitRule rule = *shared_rule;
   const int lane = threadIdx.x % WARP_SIZE;
   for (i64 item = first_item() / WARP_SIZE; item < n_nodes * n_features;
@@ -121,7 +122,8 @@ __global__ void search_features(const i64* histograms, i64 n_nodes, i64 n_cells,
                              warp_sum(ordered.count)};
     }
     const bool seen = !missing.empty();
-    const double parent = score(total, rule);
+    const double* bounds = all_bounds ? all_bounds + 2 * node : nullptr;
+    const double parent = best_step(total, bounds, rule).score;
     Candidate best = {0.0, 0, 0, 0, 0, 0};
     Sums before = {0, 0, 0};
     for (int top = 0; top < n_bins; top += WARP_SIZE) {
@@ -136,8 +138,10 @@ __global__ void search_features(const i64* histograms, i64 n_nodes, i64 n_cells,
       for (int to_left = 0; to_left <= seen && !own.empty(); ++to_left) {
         const Sums left = to_left ? below + missing : below, right = total - left;
         if (!can_stand(left, rule) || !can_stand(right, rule)) continue;
-        const double gain = score(left, rule) + score(right, rule) - parent;
-        if (gain > parent * NOISE && gain > best.gain) {
+        const Step one = best_step(left, bounds, rule), other = best_step(right, bounds, rule);
+        const double rise = other.value - one.value, gain = one.score + other.score - parent;
+        if (bounds && (rise == 0 || directions[feature] * rise < 0)) continue;
+        if (gain > fabs(parent) * NOISE && gain > best.gain) {
           const bool heavier_left = left.hessian > right.hessian && rule.unseen_right == 0;
           const i64 flags = seen ? MISSING_SEEN | to_left : heavier_left;
           best = {gain, top + lane, flags, left.gradient, left.hessian, left.count};

@@ -1,0 +1,63 @@
+"""What decides a fit of second-order boosting."""
+
+from dataclasses import dataclass
+
+from sparkml_gpu.devices.tree_data import Loss
+from sparkml_gpu.trees.dataset import Binning
+from sparkml_gpu.trees.objectives import LOSS_CODES
+
+
+@dataclass(frozen=True)
+class BoostingSettings:
+    """The Params of `BoostedTrees…`, which take their defaults from here."""
+
+    max_iter: int = 100
+    max_depth: int = 6
+    step_size: float = 0.1
+    max_bins: int = 256
+    subsampling_rate: float = 1.0
+    feature_subset_strategy: str = "all"
+    min_info_gain: float = 0.0
+    min_instances_per_node: int = 1
+    reg_lambda: float = 1.0
+    reg_alpha: float = 0.0
+    min_child_weight: float = 1.0
+    early_stopping_rounds: int | None = None
+    max_memory_in_mb: int = 256
+    seed: int = 0
+    category_smoothing: float = 10.0
+    min_instances_per_category: int | None = None
+    loss_type: str = "squared"  # of a regression
+    huber_delta: float = 1.0
+    quantile: float = 0.5
+    variance_power: float = 1.5
+    scale_pos_weight: float = 1.0
+    max_delta_step: float | None = None
+    validation_metric: str = "loss"
+    max_leaves: int | None = None
+    feature_fraction_per_tree: float = 1.0
+    monotone_constraints: tuple[tuple[int, int], ...] = ()  # of (feature, direction)
+
+    @property
+    def binning(self) -> Binning:
+        return Binning(self.max_bins)
+
+    @property
+    def samples_rows(self) -> bool:
+        return self.subsampling_rate < 1
+
+    @property
+    def validation_param(self) -> str | None:
+        """The name of a Param that is set and needs validation rows."""
+        if self.early_stopping_rounds:
+            return "earlyStoppingRounds"
+        return None if self.validation_metric == "loss" else "validationMetric"
+
+    def loss(self, n_classes: int) -> tuple[str, Loss]:
+        name = {0: self.loss_type, 2: "logistic"}.get(n_classes, "softmax")
+        parameters = {
+            "huber": self.huber_delta,
+            "quantile": self.quantile,
+            "tweedie": self.variance_power,
+        }
+        return name, Loss(LOSS_CODES[name], float(parameters.get(name, 0)))
