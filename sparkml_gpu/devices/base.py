@@ -44,6 +44,10 @@ class Device(ABC):
     @abstractmethod
     def synchronize(self) -> None: ...
 
+    def explain_shortage(self, error: MemoryError) -> str | None:
+        """How much was needed and what to change, if it is this device's own memory that ran out."""
+        return None
+
     @abstractmethod
     def close(self) -> None:
         """Gives back threads and pooled memory: Spark's Python workers outlive their tasks."""

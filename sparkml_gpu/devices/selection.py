@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import os
 import warnings
 from collections.abc import Callable
 
@@ -35,6 +36,19 @@ def select_device(
         warnings.warn(f"Using the CPU, because {fault}.", RuntimeWarning, stacklevel=2)
         return CpuDevice(threads), fault
     return _open_gpu(gpu_index), f"GPU {gpu_index} passed a trial run against the CPU"
+
+
+def index_of_gpu(address: str) -> int:
+    """CUDA's number for a GPU that the host calls `address`."""
+    visible = [each.strip() for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
+    if address in visible:
+        return visible.index(address)
+    if not address.isdecimal():
+        raise DeviceError(
+            f"Spark assigned the GPU {address!r}, which is neither a number nor in "
+            "CUDA_VISIBLE_DEVICES. Let the discovery script print numbers, or use device='cpu'."
+        )
+    return int(address)
 
 
 def _open_gpu(index: int) -> Device:

@@ -35,12 +35,20 @@ _FAULTS = re.compile(
 )
 
 
+class Terms(NamedTuple):
+    """What the driver has settled for all attempts of a fit."""
+
+    room: Room
+    peer_seconds: float
+    nccl: bool
+
+
 class Member(NamedTuple):
     """A worker's place in its group."""
 
     group: Group
     report: Report
-    room: Room
+    terms: Terms
 
 
 # What each task runs. It returns its share of the result: any number of byte strings.
@@ -57,10 +65,18 @@ def setting(spark: SparkSession, name: str) -> float:
     return float(text)
 
 
+def terms(spark: SparkSession, planned_workers: int) -> Terms:
+    nccl = spark.conf.get("spark.sparkml_gpu.nccl", None) or "true"
+    if nccl.lower() not in ("true", "false"):
+        raise InputError(f"spark.sparkml_gpu.nccl is {nccl!r}; it must be true or false.")
+    room = Room(planned_workers, math.ceil(setting(spark, "workerMemoryInMB") * 2**20))
+    return Terms(room, setting(spark, "peerTimeout"), nccl.lower() == "true")
+
+
 @dataclass(frozen=True)
 class Task:
     work: Work
-    room: Room
+    terms: Terms
 
     def run(
         self, join: Join, batches: Iterable[pa.RecordBatch], *, barrier: bool = False
@@ -85,7 +101,7 @@ class Task:
             warnings.catch_warnings(record=True, action="always") as caught,
             join() as (group, report),
         ):
-            for result in self.work(batches, Member(group, report or reports.append, self.room)):
+            for result in self.work(batches, Member(group, report or reports.append, self.terms)):
                 for at in range(0, len(result), _PART_BYTES):
                     rows.append(("more" if at else "result", result[at : at + _PART_BYTES]))
         del reports[_KEPT_REPORTS:-_KEPT_REPORTS]

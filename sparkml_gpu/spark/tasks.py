@@ -2,13 +2,15 @@
 
 import logging
 import os
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pyspark import TaskContext
 
 from sparkml_gpu.devices.base import Device
-from sparkml_gpu.devices.selection import Trial, select_device
+from sparkml_gpu.devices.selection import Trial, index_of_gpu, select_device
+from sparkml_gpu.errors import DeviceError
 
 _log = logging.getLogger(__name__)
 
@@ -19,12 +21,17 @@ def task_device(requested: str, trial: Trial) -> Iterator[tuple[Device, str]]:
     context = TaskContext.get()
     threads = context.cpus() if context else 1
     gpus = context.resources().get("gpu") if context else None
-    gpu_index = int(gpus.addresses[0]) if gpus else 0
+    gpu_index = index_of_gpu(gpus.addresses[0]) if gpus and requested.lower() != "cpu" else 0
     device, reason = select_device(requested.lower(), trial, threads, gpu_index)
     choice = f"{device.name} ({reason})"
     _log.info("Running on %s", choice)
     try:
         yield device, choice
+    except Exception as error:
+        traceback.clear_frames(error.__traceback__)  # whose arrays `close` could not give back
+        if isinstance(error, MemoryError) and (shortage := device.explain_shortage(error)):
+            raise DeviceError(shortage) from error
+        raise
     finally:
         device.close()
 

@@ -4,6 +4,7 @@ import threading
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self, TypeVar
@@ -14,6 +15,7 @@ from pyspark.ml import Estimator
 from pyspark.ml.param import Param
 from pyspark.sql import Column, DataFrame
 
+from sparkml_gpu.collective.nccl import nccl_link
 from sparkml_gpu.spark import tree_columns
 from sparkml_gpu.spark.group_tasks import Member, setting
 from sparkml_gpu.spark.persistence import Persistent
@@ -141,14 +143,18 @@ def _train(
     batches: Iterable[pa.RecordBatch],
     member: Member,
 ) -> Iterator[bytes]:
-    context, group = TaskContext.get(), member.group
+    context, (group, report, terms) = TaskContext.get(), member
     assert context is not None
-    with task_device(requested_device, training_trial) as (device, choice):
-        worker = Worker(kernels_for(device), group, scratch_folder=scratch_folder())
-        worker.room = member.room
+    with task_device(requested_device, training_trial) as (device, choice), ExitStack() as stack:
+        worker = Worker(
+            kernels_for(device), group, scratch_folder=scratch_folder(), room=terms.room
+        )
         if group.rank == 0:
-            worker.report = member.report
+            worker.report = report
         worker.report(f"Workers: {group.size}. Threads each: {context.cpus()}. Device: {choice}")
+        if group.size > 1 and terms.nccl and requested_device != "cpu":
+            worker.link, way = stack.enter_context(nccl_link(group, device, terms.peer_seconds))
+            worker.report(f"Histograms travel over {way}")
         for model in fit_grid(batches, columns, grid, worker):
             if group.rank == 0:
                 yield dump_ensemble(model)

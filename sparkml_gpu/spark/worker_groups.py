@@ -13,8 +13,7 @@ from sparkml_gpu.errors import InputError, WorkerGroupError
 from sparkml_gpu.spark import classic
 from sparkml_gpu.spark.classic_groups import ClassicGroups
 from sparkml_gpu.spark.connect_groups import ConnectGroups
-from sparkml_gpu.spark.group_tasks import Task, Work, log, results, setting
-from sparkml_gpu.trees.worker import Room
+from sparkml_gpu.spark.group_tasks import Task, Work, log, results, terms
 
 _ATTEMPTS = 3
 _UNKNOWN_BYTES = 2**50  # for an unknown size Spark starts from Long.MaxValue, and scales it
@@ -44,10 +43,9 @@ def run_group(
     """The results of all workers, by rank. Their errors and warnings are raised here."""
     if requested and requested < fewest:
         raise InputError(f"minWorkers is {fewest}, above numWorkers ({requested}). Lower it.")
-    worker_bytes = math.ceil(setting(frame.sparkSession, "workerMemoryInMB") * 2**20)
     groups: Groups = ClassicGroups(frame) if classic.is_classic(frame) else ConnectGroups(frame)
     planned = requested or max(fewest, min(_wanted(groups), groups.most_unasked(device)))
-    task, size = Task(work, Room(planned, worker_bytes)), _Size(groups, planned, fewest)
+    task, size = Task(work, terms(frame.sparkSession, planned)), _Size(groups, planned, fewest)
     faults = 0
     while True:
         try:

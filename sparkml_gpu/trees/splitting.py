@@ -90,7 +90,7 @@ class SplitFinder:
 
     def __init__(self, worker: Worker, data: Dataset, n_planes: int, budget_bytes: int) -> None:
         self._kernels, self._group, self._data = worker.kernels, worker.group, data
-        self._n_planes = n_planes
+        self._reduce_scatter, self._n_planes = worker.reduce_scatter, n_planes
         self.bins, self.layout = data.training.bins, data.layout  # that splits refer to
         self._mask_words = int(data.layout.mask_words().max())
 
@@ -152,12 +152,11 @@ class SplitFinder:
         totals: HostArray,
     ) -> DeviceArray:
         """The whole group's histograms of `nodes`, over the features that this worker owns."""
-        kernels, device = self._kernels, self._kernels.device
-        bins = self._data.training.bins
+        kernels, bins = self._kernels, self._data.training.bins
         nodes = np.ascontiguousarray(nodes)
         sums = kernels.build_histograms(bins, block.whole, summands, self._n_planes, rows, nodes)
         if self._group.size > 1:
-            sums = device.to_device(self._group.reduce_scatter(device.to_host(sums), block.bounds))
+            sums = self._reduce_scatter(sums, block.bounds)
         if self._data.any_sparse:
             kernels.complete_zero_bins(sums, block.owned, np.ascontiguousarray(totals))
         return sums

@@ -1,7 +1,7 @@
 """One worker's means: its kernels, its group, and somewhere to report."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,7 +10,8 @@ import numpy as np
 
 from sparkml_gpu.collective.failures import TooFewWorkersError
 from sparkml_gpu.collective.group import Alone, Group
-from sparkml_gpu.devices.base import Device
+from sparkml_gpu.collective.nccl import NcclLink
+from sparkml_gpu.devices.base import Device, DeviceArray
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.cpu.trees.launchers import CpuTreeKernels
 from sparkml_gpu.devices.tree_kernels import TreeKernels
@@ -42,6 +43,7 @@ class Worker:
     report: Callable[[str], None] = lambda text: None
     scratch_folder: str | None = None
     room: Room | None = None
+    link: NcclLink | None = None
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
     _reported: float = field(default_factory=time.monotonic)
 
@@ -50,6 +52,13 @@ class Worker:
         if last or time.monotonic() - self._reported > 1:
             self.report(text)
             self._reported = time.monotonic()
+
+    def reduce_scatter(self, histograms: DeviceArray, bounds: Sequence[int]) -> DeviceArray:
+        """`Group.reduce_scatter` for arrays on the device."""
+        if self.link:
+            return self.link.reduce_scatter(histograms, bounds)
+        device = self.kernels.device
+        return device.to_device(self.group.reduce_scatter(device.to_host(histograms), bounds))
 
     def require_room(self, *read: Rows) -> None:
         """Call it with what this worker has read, before any of it is binned."""

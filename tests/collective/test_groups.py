@@ -1,14 +1,17 @@
 import socket
 import threading
 import time
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from sparkml_gpu import WorkerGroupError
+from sparkml_gpu.collective import wire
 from sparkml_gpu.collective.coordinator import join
 from sparkml_gpu.collective.failures import RankTakenError
+from sparkml_gpu.collective.mesh import Mesh
 from tests.groups import coordinator, run_workers
 
 
@@ -98,3 +101,40 @@ def test_a_caller_without_the_secret_takes_no_place_and_nothing_is_left():
     for thread in threading.enumerate()[threads:]:
         thread.join(2)
     assert threading.active_count() <= threads
+
+
+@pytest.mark.parametrize("words", [b"GET / HTTP/1.1\r\n\r\n" * 9, bytes(64), b"\xff" * 64])
+def test_a_stranger_hears_only_a_nonce(words):
+    with coordinator(1) as meeting, socket.create_connection(meeting.invitation.address) as line:
+        heard = line.recv(4096)
+        line.sendall(words)
+        with suppress(ConnectionResetError):
+            heard += line.recv(4096)
+        assert len(heard) == 32
+
+
+def test_silent_strangers_delay_no_worker_and_are_not_kept(monkeypatch):
+    monkeypatch.setattr(wire, "_MOST_UNPROVEN", 4)
+    with ExitStack() as stack:
+        with coordinator(1, gather_seconds=5) as meeting:
+            lines = []
+            for _ in range(10):
+                line = stack.enter_context(socket.create_connection(meeting.invitation.address, 5))
+                line.recv(32)
+                lines.append(line)
+            assert lines[0].recv(1) == b""
+            with join(meeting.invitation, 0) as (group, _):
+                assert group.size == 1
+        assert lines[-1].recv(1) == b""
+
+
+def test_a_stranger_takes_no_peers_place():
+    meshes = [Mesh(rank, 2, "127.0.0.1", b"secret", 5) for rank in range(2)]
+    addresses = [mesh.address for mesh in meshes]
+    with closing(meshes[0]), closing(meshes[1]):
+        with pytest.raises(ConnectionRefusedError, match="secret"):
+            wire.call(addresses[0], b"guess", 5)
+        for mesh in reversed(meshes):
+            mesh.connect(addresses, 5)
+        meshes[1].exchange({0: b"hello"}, [])
+        assert bytes(meshes[0].exchange({}, [1])[1]) == b"hello"

@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from sparkml_gpu import DeviceError
+
 pytest.importorskip("pyspark")
 
 
@@ -32,3 +34,28 @@ def test_tasks_launch_kernels_inside_the_fixture(spark_gpu, task_launches, sound
 
 def test_the_same_workers_see_no_gpu_outside_it(standin, spark, sound):
     assert sums_by_task(spark, sound("block_sums")) == [-1, -1]
+
+
+def test_a_full_gpu_says_what_was_needed_and_is_emptied(gpu):
+    import cupy
+
+    from sparkml_gpu.spark.tasks import task_device
+
+    def grow(device):
+        first = device.empty(3 << 20, np.uint8)
+        return first, device.empty(6 << 20, np.uint8)
+
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    before = pool.total_bytes()
+    pool.set_limit(size=before + (8 << 20))
+    try:
+        with (
+            pytest.raises(DeviceError, match=r"asked for 6\.0 more.* raise numWorkers") as caught,
+            task_device("cuda", None) as (device, _),
+        ):
+            grow(device)
+    finally:
+        pool.set_limit(size=0)
+    assert f"needed at least {before / 2**20 + 9:,.1f} MB" in str(caught.value)
+    assert pool.total_bytes() <= before

@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from sparkml_gpu.devices.selection import select_device
+from sparkml_gpu.devices.selection import index_of_gpu, select_device
 from sparkml_gpu.errors import DeviceError, InputError
 
 ABSENT_GPU = 99
@@ -70,3 +70,14 @@ def test_a_trial_runs_once_a_process(gpu):
     choose("auto", trial)
     choose("auto", trial)
     assert seen == ["cpu", "cuda"]
+
+
+@pytest.mark.parametrize(
+    ("visible", "address", "index"),
+    [("", "3", 3), ("2, 5", "5", 1), ("4", "0", 0), ("GPU-a,MIG-b", "MIG-b", 1)],
+)
+def test_an_address_is_found_among_the_visible_gpus(monkeypatch, visible, address, index):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert index_of_gpu(address) == index
+    with pytest.raises(DeviceError, match="'GPU-z', which is neither"):
+        index_of_gpu("GPU-z")

@@ -29,6 +29,7 @@ class CudaDevice(Device):
         self.index = index
         self._gpu = cupy.cuda.Device(index)
         self._gpu.use()  # holds for one thread only, so each method repeats it
+        self.pci_bus_id: str = self._gpu.pci_bus_id
         self.multiprocessors: int = self._gpu.attributes["MultiProcessorCount"]
         # For one block, static and dynamic together.
         self.max_shared_bytes: int = self._gpu.attributes["MaxSharedMemoryPerBlockOptin"]
@@ -66,6 +67,24 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         self._gpu.use()
         cupy.cuda.get_current_stream().synchronize()
+
+    def explain_shortage(self, error: MemoryError) -> str | None:
+        if not isinstance(error, cupy.cuda.memory.OutOfMemoryError):
+            return None
+        size, held, limit = (each / 2**20 for each in (error._size, error._total, error._limit))
+        free, total = (each / 2**20 for each in self._gpu.mem_info)
+        room = (
+            f"CuPy's limit is {limit:,.1f} MB"
+            if limit
+            else f"{free:,.0f} of {total:,.0f} MB are free"
+        )
+        return (
+            f"GPU {self.index} ran out of memory. The task needed at least {held + size:,.1f} MB: "
+            f"it held {held:,.1f} and asked for {size:,.1f} more, and {room}. Let fewer tasks "
+            "share the GPU (spark.task.resource.gpu.amount), or use device='cpu'. To fit trees, "
+            "raise numWorkers, repartition skewed input, or lower maxMemoryInMB; for other work, "
+            "lower spark.sql.execution.arrow.maxRecordsPerBatch."
+        )
 
     def close(self) -> None:
         self.synchronize()  # copies may still be reading the pinned buffers

@@ -12,13 +12,24 @@ _ALIGNMENT = 256  # what cudaMalloc promises
 _GAP = 1024  # so that running off one array does not land in the next
 
 
+class OutOfMemoryError(MemoryError):
+    def __init__(self, size, total, limit=0):
+        super().__init__(f"Out of memory allocating {size:,} bytes")
+        self._size, self._total, self._limit = size, total, limit
+
+
 class MemoryPool:
     """Counts bytes as a pool that never reuses a block would."""
 
     def __init__(self):
-        self._used = self._free = 0
+        self._used = self._free = self._limit = 0
+
+    def set_limit(self, size=None):
+        self._limit = size or 0
 
     def track(self, owner, size):
+        if 0 < self._limit < self._used + size:
+            raise OutOfMemoryError(size, self._used, self._limit)
         self._used += size
         weakref.finalize(owner, self._release, size)
 
@@ -73,6 +84,13 @@ def allocate(size):
 
 def is_on_device(address):
     return any(0 <= address - start < owner.size for start, owner in list(_allocations.items()))
+
+
+def at(address, size):
+    for start, owner in list(_allocations.items()):
+        if start <= address <= start + owner.size - size:
+            return owner[address - start :][:size]
+    raise standin.GpuFault("the pointer is not to live device memory")
 
 
 def alloc_pinned_memory(size):

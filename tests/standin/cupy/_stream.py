@@ -12,6 +12,12 @@ _clock = itertools.count()
 _pending_copies = deque()  # (tick, pinned bytes, their checksum)
 _waited_until = -1
 _lock = threading.Lock()
+_thread = threading.local()
+
+
+def unfinished():
+    """This thread's collectives, each a function that finishes it if the peers are there."""
+    return _thread.__dict__.setdefault("unfinished", deque())
 
 
 def note_copy(pinned):
@@ -22,6 +28,8 @@ def note_copy(pinned):
 def wait(until=None):
     """The host waits for the work queued before a tick, or for all of it."""
     global _waited_until
+    if not Stream().done:
+        raise standin.GpuFault("this wait for a collective has no time limit")
     standin.counts["synchronizations"] += 1
     with _lock:
         _waited_until = max(_waited_until, next(_clock) if until is None else until)
@@ -34,6 +42,14 @@ def wait(until=None):
 
 
 class Stream:
+    ptr = 0
+
+    @property
+    def done(self):
+        while unfinished() and unfinished()[0]():
+            unfinished().popleft()
+        return not unfinished()
+
     def synchronize(self):
         wait()
 

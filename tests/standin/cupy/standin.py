@@ -12,6 +12,7 @@ SPARK_PROPERTY = "sparkml_gpu.standin"
 launches = Counter()  # by kernel name
 counts = Counter()  # "allocations", "pinned_allocations", "uploads", "synchronizations"
 seed = int(os.environ.get("SPARKML_GPU_STANDIN_SEED", "0"))  # of the order of blocks and threads
+gpu_count = int(os.environ.get("SPARKML_GPU_STANDIN_GPUS", "1"))  # they share one memory
 
 _plugged = False
 

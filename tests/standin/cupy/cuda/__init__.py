@@ -1,6 +1,6 @@
 from cupy._memory import alloc_pinned_memory
 from cupy._stream import Event, get_current_stream, get_elapsed_time
-from cupy.cuda import runtime
+from cupy.cuda import memory, runtime
 from cupy.cuda.device import Device
 
 __all__ = [
@@ -9,5 +9,6 @@ __all__ = [
     "alloc_pinned_memory",
     "get_current_stream",
     "get_elapsed_time",
+    "memory",
     "runtime",
 ]

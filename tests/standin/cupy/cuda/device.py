@@ -1,15 +1,21 @@
+import threading
+
 from cupy.cuda import runtime
 
 MAX_SHARED_BYTES = 64 << 10  # as on sm_75, the least of the GPUs that we compile for
 
+_current = threading.local()
+
 
 class Device:
-    def __init__(self, device=0):
-        self.id = device
+    def __init__(self, device=None):
+        self.id = getattr(_current, "id", 0) if device is None else device
+        self.pci_bus_id = f"0000:{self.id:02x}:00.0"
 
     def use(self):
         if not 0 <= self.id < runtime.getDeviceCount():
             raise runtime.CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        _current.id = self.id
         return self
 
     @property
@@ -20,6 +26,8 @@ class Device:
             "MemoryClockRate": 1_000_000,
             "GlobalMemoryBusWidth": 64,
         }
+
+    mem_info = (16 << 30, 16 << 30)  # free and total
 
     __enter__ = use
 

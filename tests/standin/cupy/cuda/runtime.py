@@ -10,7 +10,7 @@ class CUDARuntimeError(RuntimeError):
 def getDeviceCount():
     if not standin.has_gpu():
         raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
-    return 1
+    return standin.gpu_count
 
 
 def pointerGetAttributes(ptr):

@@ -1,0 +1,3 @@
+from cupy._memory import OutOfMemoryError
+
+__all__ = ["OutOfMemoryError"]
