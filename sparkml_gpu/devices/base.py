@@ -45,7 +45,7 @@ class Device(ABC):
     def synchronize(self) -> None: ...
 
     def explain_shortage(self, error: MemoryError) -> str | None:
-        """How much was needed and what to change, if it is this device's own memory that ran out."""
+        """How much was needed and what to change, if this device's own memory ran out."""
         return None
 
     @abstractmethod
