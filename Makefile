@@ -7,6 +7,12 @@ BIN := $(VENV)/bin
 test: lint | need-java need-g++
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
+# Two runs, because tests/cluster starts classic sessions of its own.
+.PHONY: test-cluster
+test-cluster: $(VENV)/.dev | need-java need-g++
+	$(BIN)/python -m pytest -q -m cluster tests/cluster
+	$(BIN)/python -m pytest -q -m cluster --ignore tests/cluster
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
