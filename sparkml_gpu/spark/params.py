@@ -1,6 +1,5 @@
 """Declares a Param once, with its default, its range and its accessors."""
 
-import difflib
 import math
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar, overload
@@ -9,6 +8,7 @@ from pyspark.ml.param import Param, Params, TypeConverters
 
 from sparkml_gpu.devices.selection import DEVICE_NAMES
 from sparkml_gpu.errors import InputError
+from sparkml_gpu.spark.foreign_keywords import advice
 
 T = TypeVar("T")
 Owner = TypeVar("Owner", bound=Params)
@@ -153,11 +153,10 @@ class StageParams(Params):
     def _set_keywords(self, keywords: dict[str, Any]) -> Self:
         """Sets Params by name. None leaves one as it is."""
         names = [param.name for param in self.params]
-        for name in keywords:
-            if name not in names:
-                nearest = difflib.get_close_matches(name, names, n=1)
-                hint = f"Did you mean '{nearest[0]}'?" if nearest else "See explainParams()."
-                raise TypeError(f"{type(self).__name__} has no Param '{name}'. {hint}")
+        if unknown := [name for name in keywords if name not in names]:
+            stage = type(self).__name__
+            lines = (f"{stage} has no Param '{name}'. {advice(name, names)}" for name in unknown)
+            raise TypeError("\n".join(lines))
         return self._set(**{name: value for name, value in keywords.items() if value is not None})
 
     def _required(self, param: Param[T]) -> T:
