@@ -43,6 +43,12 @@ NODE, LEFT_CHILD, MASK_START, SPLIT_COLUMNS = 0, 4, 5, 6
 
 MISSING_RIGHT, ON_SET = 1, 2  # the flags in a node's route
 
+# Two bits of a route, and of `Tree.missing`, that are 0 unless the node came from XGBoost. There a
+# category is its float32 value rounded down, an unlisted one goes left, and what is missing is NaN;
+# or also an absent entry; or also zero.
+IMPORTED, IMPORTED_SPARSE, IMPORTED_ZERO = 4, 8, 12
+ORIGIN, MASK_SHIFT = 12, 4
+
 MAX_DEPTH = 30
 
 
@@ -101,7 +107,7 @@ class Forest(NamedTuple):
     features: DeviceArray  # uint32, (nodes,)
     left_children: DeviceArray  # uint32, (nodes,)
     thresholds: DeviceArray  # float64, (nodes,)
-    # uint32, (nodes,): the flags MISSING_RIGHT and ON_SET, plus 4 * (1 + its mask's first word).
+    # uint32, (nodes,): MISSING_RIGHT, ON_SET, ORIGIN, and 1 + its mask's first word at MASK_SHIFT.
     routes: DeviceArray
     values: DeviceArray  # float64, (nodes, values a leaf)
     masks: DeviceArray  # int64: a set bit sends that category's bin left, or that member right

@@ -13,6 +13,7 @@ from sparkml_gpu.spark import bridge, tree_columns
 from sparkml_gpu.spark.boosted_params import BoostedParams, BoostedSetters
 from sparkml_gpu.spark.params import Declared, getter, setter
 from sparkml_gpu.spark.tree_estimators import M, TreeEstimator
+from sparkml_gpu.spark.tree_exports import FromXGBoost
 from sparkml_gpu.spark.tree_models import TreeModel
 from sparkml_gpu.trees.boosting import BoostingSettings
 from sparkml_gpu.trees.features import Features
@@ -106,7 +107,7 @@ def _require_continuable(initial: Ensemble, columns: Columns) -> None:
         then = "numbers" if columns.text_labels else "strings"
         raise InputError(f"Column '{columns.label}' had {then} for initialModel. Cast it to those.")
     old, new = initial.features, columns.features
-    tree_columns.require_same_features(old, new)
+    tree_columns.require_same_features(initial, new)
     for feature in range(len(new.types)):
         name = new.name(feature)
         if name != old.name(feature) and name in old.names.values():
@@ -116,7 +117,7 @@ def _require_continuable(initial: Ensemble, columns: Columns) -> None:
             )
 
 
-class BoostedModel(TreeModel, BoostedParams):
+class BoostedModel(TreeModel, FromXGBoost, BoostedParams):
     @property
     def getNumTrees(self) -> int:
         """With more than two classes, a round adds one tree for each."""

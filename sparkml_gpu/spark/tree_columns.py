@@ -1,6 +1,7 @@
 """Checks a DataFrame's columns on the driver, and packs them as the tree engine reads them."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge
 from sparkml_gpu.trees import intake
 from sparkml_gpu.trees.features import NUMBERS_FIELD, SET, STRING, Features, text_field
+from sparkml_gpu.trees.model import Ensemble
 
 _NUMBERS = (types.NumericType, types.BooleanType)
 _TIMES: dict[str, Any] = {
@@ -69,7 +71,10 @@ def raw_features(
     ), packed
 
 
-def require_same_features(trained: Features, given: Features) -> None:
+def require_same_features(model: Ensemble, given: Features) -> None:
+    trained = model.features
+    if model.imported and not {STRING, SET} & {*trained.types, *given.types}:
+        trained = replace(trained, types=given.types)  # XGBoost knew only numbers, in any form
     if len(given.types) != len(trained.types):
         needed = f"{len(trained.types)} featuresCols" if trained.types else "a featuresCol"
         raise InputError(f"The model was trained on {needed}, and must be given the same.")

@@ -1,10 +1,11 @@
-"""The Spark side of explanations and of moving models to and from MLlib."""
+"""The Spark side of explanations and of moving models to and from MLlib and XGBoost."""
 
+import math
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 from pyspark.ml import Model
@@ -18,8 +19,8 @@ from sparkml_gpu.spark import bridge, stock_models
 from sparkml_gpu.spark.compat import with_batch_column
 from sparkml_gpu.spark.persistence import Persistent
 from sparkml_gpu.spark.tasks import task_device
-from sparkml_gpu.spark.tree_params import TreeParams
-from sparkml_gpu.trees import mllib_format
+from sparkml_gpu.spark.tree_params import ClassParams, TreeParams
+from sparkml_gpu.trees import from_xgboost_json, mllib_format
 from sparkml_gpu.trees.explain import Explainer
 from sparkml_gpu.trees.model_methods import ModelMethods
 from sparkml_gpu.trees.scoring import Scorer
@@ -72,6 +73,42 @@ class TreeExports(ModelMethods, TreeParams, Persistent):
         metadata = {"ml_attr": {"num_attrs": len(model.base) * (model.features.count + 1)}}
         explained = with_batch_column(frame, StructField(name, VectorUDT()), explain, packed)
         return explained.withColumn(name, bridge.column(name).alias(name, metadata=metadata))
+
+
+class FromXGBoost(TreeExports):
+    @classmethod
+    def from_xgboost_json(
+        cls,
+        text: str | bytes | bytearray,
+        *,
+        missing: float = math.nan,
+        densified: bool = False,
+        categories: Mapping[str, Sequence[str | int]] | None = None,
+        **params: Any,
+    ) -> Self:
+        """The model in XGBoost's JSON, such as `booster.save_raw("json")`, with any Params.
+
+        As in XGBoost, an entry that a sparse vector lacks is missing. For a model of xgboost.spark
+        give `densified=True` or, if it had enable_sparse_data_optim, `missing=0`. See
+        `sparkml_gpu.trees.from_xgboost_json` for the rest.
+        """
+        model = cls()._set_keywords(params)
+        columns = {
+            name: model.getOrDefault(name)
+            for name in ("featuresCol", "featuresCols", "offsetCol")
+            if model.isSet(name)
+        }
+        local = from_xgboost_json(
+            text, missing=missing, densified=densified, categories=categories, **columns
+        )
+        if bool(local.labels) != issubclass(cls, ClassParams):
+            kind = "Classification" if local.labels else "Regression"
+            raise InputError(
+                f"The XGBoost model's objective has the loss '{local._ensemble.loss}'. Import it "
+                f"with BoostedTrees{kind}Model."
+            )
+        model._ensemble = local._ensemble
+        return model._setDefault(**local.params)
 
 
 def _explain(

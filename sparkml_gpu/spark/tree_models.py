@@ -56,6 +56,8 @@ class TreeStage(TreeParams):
             self._optional(self.featuresCols),
             self._setting("categoricalCols") or [],
         )
+        if self.isSet(self.featuresCol) and not self.isSet(self.featuresCols):
+            names = None  # an imported model's own are only a default
         if names is None and categorical:
             raise InputError(
                 "categoricalCols needs featuresCols. In a vector, mark categories with "
@@ -116,7 +118,7 @@ class TreeModel(TreeExports, Model, TreeStage):
     def _with_outputs(self, dataset: DataFrame, outputs: Sequence[Output]) -> DataFrame:
         """In one pass over the rows. A column with an empty name is left out."""
         features, packed = self._feature_columns(dataset)
-        tree_columns.require_same_features(self._ensemble.features, features)
+        tree_columns.require_same_features(self._ensemble, features)
         scratch, at, named = f"{self.uid}_scores", 0, []
         for output in outputs:
             named += [each for each in output.columns(bridge.column(scratch), at) if each[0]]

@@ -62,6 +62,8 @@ def as_batches(
     for feature, (name, kind) in enumerate(zip(names, features.types, strict=True)):
         try:
             values = column(table, name)
+            if name.lower() in integers and pa.types.is_dictionary(values.type):
+                values = values.dictionary_decode()
             if name.lower() in integers and pa.types.is_primitive(values.type):
                 values = values.cast(pa.int64()).cast(pa.string())  # pandas makes floats for a null
             if kind in (STRING, SET):

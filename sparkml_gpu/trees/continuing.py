@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkml_gpu.devices.base import HostArray
-from sparkml_gpu.devices.tree_data import MISSING_LEFT, Loss
+from sparkml_gpu.devices.tree_data import Loss
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.dataset import Dataset
 from sparkml_gpu.trees.features import Features, find_codes
@@ -101,7 +101,7 @@ def _with_new_masks(tree: Tree, sources: Mapping[int, HostArray]) -> Tree:
     nodes = np.flatnonzero(starts >= 0)
     for node in nodes[np.argsort(starts[nodes])].tolist():
         source = sources[int(tree.features[node])]
-        stand_in = (source == _MISSING_WAY) & bool(tree.missing[node] & MISSING_LEFT)
+        stand_in = (source == _MISSING_WAY) & tree.unknown_left(node)
         bits = np.where(source < 0, stand_in, old_bits[64 * int(starts[node]) + source.clip(0)])
         masks.append(
             np.packbits(np.pad(bits, (0, -len(bits) % 64)), bitorder="little").view(np.int64)

@@ -42,7 +42,7 @@ def _mask_bits(tree: Tree, node: int) -> HostArray:
 def left_codes(model: Ensemble, tree: Tree, node: int) -> HostArray:
     """For each code of a categorical split's feature, whether it goes left."""
     bins = model.category_bins[int(tree.features[node])]
-    return np.where(bins < 0, tree.missing[node] & MISSING_LEFT, _mask_bits(tree, node)[bins]) > 0
+    return np.where(bins < 0, tree.unknown_left(node), _mask_bits(tree, node)[bins]) > 0
 
 
 def conditions(model: Ensemble, tree: Tree, node: int, style: str = "{}") -> tuple[str, str]:
@@ -60,10 +60,10 @@ def conditions(model: Ensemble, tree: Tree, node: int, style: str = "{}") -> tup
         threshold = style.format(float(tree.thresholds[node]))
         left, right = f"{name} <= {threshold}", f"{name} > {threshold}"
     else:
-        # Listing the side without the missing values leaves unseen ones under "not in".
-        members = _listed(np.flatnonzero(left_codes(model, tree, node) != missing_left), texts)
+        unknown_left = tree.unknown_left(node)  # listing the other side leaves them under "not in"
+        members = _listed(np.flatnonzero(left_codes(model, tree, node) != unknown_left), texts)
         listed, rest = f"{name} in {members}", f"{name} not in {members}"
-        left, right = (rest, listed) if missing_left else (listed, rest)
+        left, right = (rest, listed) if unknown_left else (listed, rest)
     return (f"{left} or missing", right) if missing_left else (left, f"{right} or missing")
 
 

@@ -46,6 +46,11 @@ def expressible(model: Ensemble) -> Ensemble:
         what = "an offset" if model.has_offset else f"the logarithmic link of '{model.loss}'"
         raise InputError(f"MLlib's trees cannot apply {what}. Use to_xgboost_json().")
     refuse_set_splits(model, "MLlib")
+    if model.imported:
+        raise InputError(
+            "MLlib cannot route missing values and categories as the trees that came from XGBoost "
+            "do. Use to_xgboost_json()."
+        )
     learned_left = MISSING_LEFT | MISSING_SEEN
     features = np.concatenate(
         [t.features[(t.missing == learned_left) & (t.mask_starts < 0)] for t in model.trees]

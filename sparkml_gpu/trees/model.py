@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.tree_data import MISSING_LEFT, ORIGIN
 from sparkml_gpu.trees.features import Features
 
 LOG_LINK_LOSSES = ("poisson", "gamma", "tweedie")  # whose prediction is exp(margin)
@@ -20,7 +21,7 @@ class Tree(NamedTuple):
     features: HostArray  # int32; -1 in a leaf
     left_children: HostArray  # int32; -1 in a leaf
     thresholds: HostArray  # float64: x <= threshold goes left
-    missing: HostArray  # uint8: MISSING_LEFT, and MISSING_SEEN if training had a say in that
+    missing: HostArray  # uint8: MISSING_LEFT, MISSING_SEEN if training had a say in that, ORIGIN
     mask_starts: HostArray  # int32: where a split on categories or sets starts in `masks`, or -1
     gains: HostArray  # float64; for MLlib's algorithms, its gain times the node's cover
     covers: HostArray  # float64: the sum of hessians or of weights
@@ -50,6 +51,10 @@ class Tree(NamedTuple):
             masks=np.empty(0, np.int64),
             output=output,
         )
+
+    def unknown_left(self, nodes: int | slice = slice(None)) -> HostArray:
+        """Whether a category that training never saw goes left."""
+        return np.asarray(self.missing[nodes] & (MISSING_LEFT | ORIGIN) > 0)
 
     def split_levels(self) -> list[HostArray]:
         """The nodes that have children, level by level and from left to right."""
@@ -105,6 +110,11 @@ class Ensemble:
     algorithm: str = "boosted"  # or MLlib's tree, forest or gbt
     loss_parameter: float = 0.0  # Huber's delta, the quantile or the variance power
     has_offset: bool = False  # whether each row brings a number to add to its margin
+
+    @property
+    def imported(self) -> bool:
+        """Whether its first trees came from XGBoost."""
+        return bool((self.trees[0].missing & ORIGIN).any())
 
     def addends(self, tree: Tree) -> HostArray:
         """What each node, as a leaf, adds to the margins, which are MLlib's raw predictions."""

@@ -1,6 +1,7 @@
 """Margins, probabilities and classes from a model."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
 from operator import attrgetter
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from sparkml_gpu.arrays.matrices import Matrix, merged, offsets_from_lengths
 from sparkml_gpu.devices.base import Device, HostArray
-from sparkml_gpu.devices.tree_data import MISSING_LEFT, ON_SET, Forest, RawRows
+from sparkml_gpu.devices.tree_data import MASK_SHIFT, MISSING_LEFT, ON_SET, ORIGIN, Forest, RawRows
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.features import OFFSET_FIELD, find_codes, read_offsets, text_field, to_device
 from sparkml_gpu.trees.model import LOG_LINK_LOSSES, Ensemble, Tree
@@ -35,18 +36,21 @@ class Scorer:
         members: list[HostArray] = []  # of the batches that make the next block
         offsets: list[HostArray] = []
 
-        def matrices() -> Iterator[Matrix]:
-            for batch in filter(len, batches):
+        def matrices(pairs: Iterable[tuple[pa.RecordBatch, Matrix]]) -> Iterator[Matrix]:
+            for batch, matrix in pairs:
                 words = features.read_members({i: batch[text_field(i)] for i in features.sets})
                 members.extend([] if words is None else [words])
                 offsets.extend([read_offsets(batch[OFFSET_FIELD], offset)] if offset else [])
-                yield self._checked(self._read(batch))
+                yield self._checked(matrix)
 
-        for matrix in merged(matrices(), self.kernels.block_values):
-            rows = self.upload(matrix, np.concatenate(members) if members else None)
-            yield rows._replace(margin_offsets=np.concatenate(offsets) if offsets else None)
-            members.clear()
-            offsets.clear()
+        # Merged with sparse rows, dense ones would lose zeros that imported trees tell from absent.
+        read = ((batch, self._read(batch)) for batch in filter(len, batches))
+        for _, alike in groupby(read, lambda pair: type(pair[1])):
+            for matrix in merged(matrices(alike), self.kernels.block_values):
+                rows = self.upload(matrix, np.concatenate(members) if members else None)
+                yield rows._replace(margin_offsets=np.concatenate(offsets) if offsets else None)
+                members.clear()
+                offsets.clear()
 
     def margins(self, rows: RawRows) -> HostArray:
         """float64, (rows, outputs)."""
@@ -144,8 +148,9 @@ def _lay_out(model: Ensemble) -> Forest:
     left_children = np.where(
         is_leaf, np.arange(len(is_leaf)), left_children + roots.repeat(n_nodes)
     )
-    mask_routes = np.where(mask_starts < 0, 0, 4 * (1 + mask_starts + first_words.repeat(n_nodes)))
-    mask_routes += ON_SET * np.isin(joined("features"), model.features.sets)
+    routes = np.where(mask_starts < 0, 0, 1 + mask_starts + first_words.repeat(n_nodes))
+    routes = routes << MASK_SHIFT | ON_SET * np.isin(joined("features"), model.features.sets)
+    routes |= ~is_leaf * (joined("missing") & ORIGIN)
     missing_right = ~is_leaf & (joined("missing") & MISSING_LEFT == 0)
     table_sizes = np.zeros(model.features.count, np.int64)
     tables = [np.empty(0)]
@@ -159,7 +164,7 @@ def _lay_out(model: Ensemble) -> Forest:
         features=joined("features").clip(0).astype(np.uint32),
         left_children=left_children.astype(np.uint32),
         thresholds=joined("thresholds"),
-        routes=(mask_routes + missing_right).astype(np.uint32),
+        routes=(routes | missing_right).astype(np.uint32),
         values=np.concatenate([model.addends(tree) for tree in trees]),
         masks=joined("masks"),
         table_starts=offsets_from_lengths(table_sizes),

@@ -4,15 +4,45 @@ import json
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
-from sparkml_gpu.devices.tree_data import MISSING_LEFT, MISSING_SEEN
+from sparkml_gpu.devices.tree_data import (
+    IMPORTED_SPARSE,
+    IMPORTED_ZERO,
+    MISSING_LEFT,
+    MISSING_SEEN,
+    ORIGIN,
+)
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.describe import left_codes, quoted_names, refuse_set_splits
-from sparkml_gpu.trees.model import Ensemble, Tree
+from sparkml_gpu.trees.model import LOG_LINK_LOSSES, Ensemble, Tree
+
+
+class LossParameter(NamedTuple):
+    ours: str
+    group: str  # in XGBoost's objective
+    theirs: str
+
+
+OBJECTIVES = {
+    "squared": "reg:squarederror",
+    "absolute": "reg:absoluteerror",
+    "huber": "reg:pseudohubererror",  # predicts alike; only further training differs
+    "quantile": "reg:quantileerror",
+    "poisson": "count:poisson",
+    "gamma": "reg:gamma",
+    "tweedie": "reg:tweedie",
+    "logistic": "binary:logistic",
+    "softmax": "multi:softprob",
+}
+LOSS_PARAMETERS = {
+    "huber": LossParameter("huberDelta", "pseudo_huber_param", "huber_slope"),
+    "quantile": LossParameter("quantile", "quantile_loss_param", "quantile_alpha"),
+    "tweedie": LossParameter("variancePower", "tweedie_regression_param", "tweedie_variance_power"),
+}
 
 _FLOAT_MAX = float(np.finfo(np.float32).max)
 _MAX_CODES = 2**24
@@ -26,6 +56,11 @@ def to_xgboost_json(model: Ensemble) -> str:
         raise InputError(
             f"XGBoost takes at most {_MAX_CODES:,} categories, and {quoted_names(model, large)} "
             "has more. Group the rare ones and fit again."
+        )
+    if model.has_offset:
+        warnings.warn(
+            "The model was trained with an offset. Give XGBoost that column as base_margin.",
+            stacklevel=3,
         )
     trees: list[dict[str, Any]] = []
     outputs = []
@@ -80,12 +115,17 @@ def to_xgboost_json(model: Ensemble) -> str:
 
 
 def _objective(model: Ensemble) -> tuple[dict[str, Any], float]:
-    """With the `base_score` that adds nothing: it would round the base margin once more."""
-    if model.loss == "softmax":
-        classes = {"num_class": str(model.n_classes)}
-        return {"name": "multi:softprob", "softmax_multiclass_param": classes}, 0.0
-    name, base = ("binary:logistic", 0.5) if model.loss == "logistic" else ("reg:squarederror", 0.0)
-    return {"name": name, "reg_loss_param": {"scale_pos_weight": "1"}}, base
+    """With the `base_score` that adds nothing, so that `base_margin` may take its place."""
+    loss = model.loss if model.algorithm == "boosted" or model.loss == "logistic" else "squared"
+    settings = {"reg_loss_param": {"scale_pos_weight": "1"}}
+    if where := LOSS_PARAMETERS.get(loss):
+        settings = {where.group: {where.theirs: str(model.loss_parameter)}}
+    elif loss == "poisson":
+        settings = {"poisson_regression_param": {"max_delta_step": "0.7"}}
+    elif loss == "softmax":
+        settings = {"softmax_multiclass_param": {"num_class": str(model.n_classes)}}
+    base_score = 0.5 if loss == "logistic" else float(loss in LOG_LINK_LOSSES)
+    return {"name": OBJECTIVES[loss], **settings}, base_score
 
 
 def _leaf_values(model: Ensemble) -> Iterator[HostArray]:
@@ -111,15 +151,23 @@ def _default_sides(model: Ensemble) -> list[HostArray]:
     """
     seen = np.zeros(model.features.count, bool)
     for tree in model.trees:
-        seen[tree.features[(tree.features >= 0) & (tree.missing & MISSING_SEEN > 0)]] = True
+        met_nan = tree.missing & (MISSING_SEEN | IMPORTED_SPARSE) == MISSING_SEEN
+        seen[tree.features[met_nan & (tree.features >= 0)]] = True
+    zero_missing = any((tree.missing & ORIGIN == IMPORTED_ZERO).any() for tree in model.trees)
+    if zero_missing:
+        warnings.warn(
+            "The model has trees in which 0 is missing. Give XGBoost missing=0.", stacklevel=4
+        )
+    always_dense = bool(model.features.types) and not zero_missing
     sides, parting = [], set()
     for tree in model.trees:
         missing_left, zero_left = tree.missing & MISSING_LEFT > 0, tree.thresholds >= 0
         for node in np.flatnonzero(tree.mask_starts >= 0).tolist():
             zero_left[node] = left_codes(model, tree, node)[:1].any()
+        absent_left = np.where(tree.missing & IMPORTED_SPARSE, missing_left, zero_left)
         learned = seen[tree.features] & (tree.features >= 0)
-        parting.update(tree.features[learned & (missing_left != zero_left)].tolist())
-        sides.append(np.where(learned | bool(model.features.types), missing_left, zero_left))
+        parting.update(tree.features[learned & (missing_left != absent_left)].tolist())
+        sides.append(np.where(learned | always_dense, missing_left, absent_left))
     if parting:
         warnings.warn(
             f"Zero and missing values of {quoted_names(model, parting)} take different branches, "
@@ -134,7 +182,7 @@ def _structure(
 ) -> tuple[HostArray, dict[str, Any]]:
     """The tree's node in each of XGBoost's places, and the arrays that all outputs share."""
     splits, categorical = tree.left_children >= 0, tree.mask_starts >= 0
-    missing_left = tree.missing & MISSING_LEFT > 0
+    unknown_left = tree.unknown_left()
     # x < bound there is x <= threshold here, for every float32 x.
     with np.errstate(over="ignore"):
         rounded = tree.thresholds.astype(np.float32)
@@ -142,7 +190,7 @@ def _structure(
     bounds = np.where(rounded > tree.thresholds, rounded, above)
     # XGBoost sends unknown categories left, and JSON has no infinity to send all numbers left.
     # In both cases the children trade places.
-    swapped = splits & np.where(categorical, ~missing_left, np.isinf(bounds))
+    swapped = splits & np.where(categorical, ~unknown_left, np.isinf(bounds))
     bounds[np.isinf(bounds)] = -_FLOAT_MAX
     size, traded = len(splits), tree.left_children[swapped]
     order = np.arange(size)
@@ -153,7 +201,7 @@ def _structure(
     parents[lefts[places]] = parents[lefts[places] + 1] = places
     listing = np.flatnonzero(categorical[order])
     listed = [
-        np.flatnonzero(left_codes(model, tree, node) != missing_left[node]).tolist()
+        np.flatnonzero(left_codes(model, tree, node) != unknown_left[node]).tolist()
         for node in order[listing]
     ]
     sizes = np.array([len(codes) for codes in listed], np.int64)

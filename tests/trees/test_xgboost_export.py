@@ -7,7 +7,7 @@ import pytest
 
 from sparkml_gpu import InputError
 from sparkml_gpu.devices.tree_data import MISSING_LEFT
-from sparkml_gpu.trees import LocalModel
+from sparkml_gpu.trees import LocalModel, from_xgboost_json
 from tests.tables import awkward, train, train_cart
 from tests.trees.random_models import KINDS, chain_model, random_model, random_rows, tagged_model
 
@@ -123,3 +123,30 @@ def test_refusals():
     model.trees[0].values[1] = 1e40
     with pytest.raises(InputError, match=r"leaf value of size 1e\+40"):
         booster_of(model)
+
+
+@pytest.mark.parametrize(
+    ("loss", "parameter", "objective"),
+    [
+        ("absolute", 0.0, "reg:absoluteerror"),
+        ("huber", 2.5, "reg:pseudohubererror"),
+        ("quantile", 0.9, "reg:quantileerror"),
+        ("poisson", 0.0, "count:poisson"),
+        ("gamma", 0.0, "reg:gamma"),
+        ("tweedie", 1.2, "reg:tweedie"),
+    ],
+)
+def test_each_loss_keeps_its_objective_and_takes_its_offset_as_base_margin(
+    loss, parameter, objective
+):
+    plain = random_model(("boosted", loss, 0), missing=(0,), category_missing=(0,))
+    model = replace(plain, loss_parameter=parameter, has_offset=True)
+    with pytest.warns(UserWarning, match="offset.* base_margin"):
+        booster = booster_of(model)
+    assert json.loads(booster.save_config())["learner"]["objective"]["name"] == objective
+    assert from_xgboost_json(booster.save_raw("json"))._ensemble.loss_parameter == parameter
+    x = random_rows(300, nan_share=0)
+    for offset in (None, np.linspace(-2, 2, len(x))):
+        theirs = booster.predict(xgboost.DMatrix(x, base_margin=offset))
+        ours = LocalModel(model).predict_array(x, offset=offset)
+        np.testing.assert_allclose(theirs, ours, rtol=1e-5, atol=5e-6)

@@ -4,8 +4,8 @@ import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.jit import helper, kernel
-from sparkml_gpu.devices.cpu.trees.scoring import masked_side, value_at
-from sparkml_gpu.devices.tree_data import MAX_DEPTH, MISSING_RIGHT, Forest, Paths
+from sparkml_gpu.devices.cpu.trees.scoring import uncommon_side, value_at
+from sparkml_gpu.devices.tree_data import IMPORTED_ZERO, MAX_DEPTH, MISSING_RIGHT, Forest, Paths
 
 _TILE_ROWS = 64
 
@@ -45,12 +45,12 @@ def add_contributions(
             if forest.left_children[node] != node:
                 feature, route = int(forest.features[node]), int(forest.routes[node])
                 for i in range(height):
-                    value = value_at(values, offsets, indices, n_features, top + i, feature)
-                    if route > MISSING_RIGHT:
-                        right[level, i] = masked_side(forest, node, value, members, top + i)
+                    value = value_at(values, offsets, indices, n_features, top + i, feature, route)
+                    if route >= IMPORTED_ZERO:
+                        right[level, i] = uncommon_side(forest, node, value, members, top + i)
                     else:
                         right[level, i] = value > forest.thresholds[node] or (
-                            value != value and route > 0
+                            value != value and route & MISSING_RIGHT > 0
                         )
                 continue
             _multiply(paths, place, height, places, met, products)

@@ -5,7 +5,15 @@ import numpy as np
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.jit import helper, kernel
 from sparkml_gpu.devices.cpu.trees.lookups import category_bin, has_bit, lower_bound, meets_mask
-from sparkml_gpu.devices.tree_data import MISSING_RIGHT, ON_SET, Forest
+from sparkml_gpu.devices.tree_data import (
+    IMPORTED_SPARSE,
+    IMPORTED_ZERO,
+    MASK_SHIFT,
+    MISSING_RIGHT,
+    ON_SET,
+    ORIGIN,
+    Forest,
+)
 
 _TILE_ROWS = 64  # take one level together, so that their loads overlap
 
@@ -18,25 +26,36 @@ def value_at(
     n_features: int,
     row: int,
     feature: int,
+    route: int,
 ) -> float:
     """Dense rows have no offsets."""
     if offsets is None:
         return float(values[np.uint64(row * n_features + feature)])
     entry = lower_bound(indices, offsets[row], offsets[row + 1], feature)
-    return float(values[entry]) if entry < offsets[row + 1] and indices[entry] == feature else 0.0
+    if entry < offsets[row + 1] and indices[entry] == feature:
+        return float(values[entry])
+    return np.nan if route & IMPORTED_SPARSE else 0.0
 
 
 @helper
-def masked_side(forest: Forest, node: int, value: float, members: HostArray, row: int) -> int:
-    """1 if a row goes right at a split on categories or sets."""
+def uncommon_side(forest: Forest, node: int, value: float, members: HostArray, row: int) -> int:
+    """1 if a row goes right at a split on categories or sets, or at one where zero is missing."""
     feature, route = forest.features[node], int(forest.routes[node])
-    first_word = (route >> 2) - 1
+    first_word = (route >> MASK_SHIFT) - 1
     if route & ON_SET:
         start, stop = forest.member_starts[feature], forest.member_starts[feature + 1]
         return meets_mask(members, row, start, stop, forest.masks, first_word)
+    unknown_side = route & MISSING_RIGHT
+    if route & ORIGIN:
+        rounded = np.float32(value)
+        if value != value or (route & ORIGIN == IMPORTED_ZERO and rounded == 0):
+            return unknown_side
+        if first_word < 0:
+            return int(value > forest.thresholds[node])
+        value, unknown_side = float(np.floor(rounded)), 0
     start, stop = forest.table_starts[feature], forest.table_starts[feature + 1]
     bin_ = category_bin(forest.table, start, stop, value)
-    return route & MISSING_RIGHT if bin_ < 0 else 1 - has_bit(forest.masks, first_word, bin_)
+    return unknown_side if bin_ < 0 else 1 - has_bit(forest.masks, first_word, bin_)
 
 
 @kernel
@@ -64,9 +83,9 @@ def score(
                 for i in range(height):
                     node = nodes[i]
                     feature, route = int(features[node]), int(routes[node])
-                    value = value_at(values, offsets, indices, n_features, top + i, feature)
-                    if route > MISSING_RIGHT:
-                        right = masked_side(forest, node, value, members, top + i)
+                    value = value_at(values, offsets, indices, n_features, top + i, feature, route)
+                    if route >= IMPORTED_ZERO:
+                        right = uncommon_side(forest, node, value, members, top + i)
                     else:
                         right = int(value > thresholds[node]) | (int(value != value) & route)
                     nodes[i] = left_children[node] + right

@@ -10,7 +10,7 @@ import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.jit import kernel
-from sparkml_gpu.devices.tree_data import MISSING_RIGHT, BinLayout, Forest
+from sparkml_gpu.devices.tree_data import IMPORTED_ZERO, MISSING_RIGHT, BinLayout, Forest
 
 _MOST_NODES = 256  # a row's node is one byte
 _TILE_ROWS = 512
@@ -32,7 +32,7 @@ def rank_forest(forest: Forest, n_features: int) -> RankedForest | None:
     splits = np.flatnonzero(forest.left_children != np.arange(len(forest.features)))
     if (
         sizes.max() > _MOST_NODES
-        or forest.routes.max() > MISSING_RIGHT
+        or forest.routes.max() >= IMPORTED_ZERO
         or 4 * n_features > forest.depths.sum()  # ranking a value costs about four steps of a walk
         or (forest.left_children[splits] < splits).any()
     ):
@@ -55,7 +55,7 @@ def rank_forest(forest: Forest, n_features: int) -> RankedForest | None:
         zeros,
     )
     roots = forest.roots.repeat(sizes)[splits]
-    also_left = missing[features] * (forest.routes[splits] == 0)
+    also_left = missing[features] * (forest.routes[splits] & MISSING_RIGHT == 0)
     ranks = np.column_stack([positions.ravel() - table_starts[features], also_left])
     return RankedForest(
         layout,

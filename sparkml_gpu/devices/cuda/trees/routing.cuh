@@ -22,11 +22,13 @@ struct Splits {
 };
 
 template <typename Value>
-__device__ __forceinline__ double value_at(const RawRows<Value>& rows, i64 row, i64 feature) {
+__device__ __forceinline__ double value_at(const RawRows<Value>& rows, i64 row, i64 feature,
+                                           u32 route) {
   if (!rows.offsets) return widen(rows.values[row * rows.n_features + feature]);
   const i64 stop = rows.offsets[row + 1];
   const i64 entry = lower_bound(rows.indices, rows.offsets[row], stop, feature);
-  return entry < stop && rows.indices[entry] == feature ? widen(rows.values[entry]) : 0.0;
+  if (entry < stop && rows.indices[entry] == feature) return widen(rows.values[entry]);
+  return route & IMPORTED_SPARSE ? float_of(0x7ff8000000000000)  /* NaN */ : 0.0;
 }
 
 template <typename Value>
@@ -34,17 +36,21 @@ __device__ __forceinline__ bool goes_right(const Splits& splits, u32 node,
                                            const RawRows<Value>& rows, i64 row) {
   const i64 feature = splits.features[node];
   const u32 route = splits.routes[node];
-  const i64 first_word = i64(route >> 2) - 1;
+  const i64 first_word = i64(route >> MASK_SHIFT) - 1;
   if (route & ON_SET) {
     const i64* starts = splits.member_starts;
     const i64* own = rows.members + row * starts[rows.n_features] + starts[feature];
     return meets_mask(own, splits.masks + first_word, starts[feature + 1] - starts[feature]);
   }
-  const double value = value_at(rows, row, feature);
-  if (route > MISSING_RIGHT) {
-    const i64* starts = splits.table_starts + feature;
-    const i64 bin = category_bin(splits.table, starts[0], starts[1], value);
-    return bin < 0 ? route & MISSING_RIGHT : !has_bit(splits.masks, first_word, bin);
-  }
-  return value == value ? value > splits.thresholds[node] : route & MISSING_RIGHT;
+  double value = value_at(rows, row, feature, route);
+  if (value != value) return route & MISSING_RIGHT;
+  if (route < IMPORTED_ZERO) return value > splits.thresholds[node];
+  const double rounded = widen(narrow<float>(value));
+  if ((route & ORIGIN) == IMPORTED_ZERO && rounded == 0) return route & MISSING_RIGHT;
+  if (first_word < 0) return value > splits.thresholds[node];
+  if (route & ORIGIN) value = floor(rounded);
+  const i64* starts = splits.table_starts + feature;
+  const i64 bin = category_bin(splits.table, starts[0], starts[1], value);
+  if (bin < 0) return !(route & ORIGIN) && route & MISSING_RIGHT;
+  return !has_bit(splits.masks, first_word, bin);
 }

@@ -12,6 +12,7 @@ enum { GAIN = 0, FEATURE = 1, BIN = 2, MISSING = 3, LEFT_SUMS = 4 };
 enum { MISSING_LEFT = 1, MISSING_SEEN = 2 };
 enum { NODE = 0, LEFT_CHILD = 4, MASK_START = 5, SPLIT_COLUMNS = 6 };
 enum { MISSING_RIGHT = 1, ON_SET = 2 };
+enum { IMPORTED_SPARSE = 8, IMPORTED_ZERO = 12, ORIGIN = 12, MASK_SHIFT = 4 };
 enum { MAX_DEPTH = 30 };
 
 constexpr int BLOCK = 256;  // threads, unless a kernel says otherwise
