@@ -13,6 +13,7 @@ from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.types import ArrayType, DoubleType, FloatType, StructField
 
 from sparkml_gpu.errors import InputError
+from sparkml_gpu.spark.shipping import include_own_wheel
 
 
 class _AbsentColumn(IllegalArgumentException, InputError):
@@ -31,6 +32,7 @@ def find_field(frame: DataFrame, name: str, param: str) -> StructField:
 
 
 def find_fields(frame: DataFrame, names: Iterable[str], param: str) -> list[StructField]:
+    include_own_wheel(frame.sparkSession)  # every stage comes by here before it starts a task
     key = _name_key(frame)
     by_key = defaultdict(list)
     for field in frame.schema:

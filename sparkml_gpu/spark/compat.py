@@ -12,6 +12,8 @@ from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import DataType, StructField, StructType
 
+from sparkml_gpu.spark.shipping import within_plan_limit
+
 BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
 
 _COLUMNAR_INPUT = "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled"
@@ -20,6 +22,13 @@ _COLUMNAR_INPUT = "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled"
 def metadata_handle(spark: SparkSession) -> Any:
     """What `saveMetadata` and `loadMetadata` take: before Spark 4, only a SparkContext."""
     return spark.sparkContext if pyspark.__version__.startswith("3.") else spark
+
+
+def default_parallelism(spark: SparkSession) -> int:
+    """Asked in a way that works under Spark Connect."""
+    numbers = spark.range(1 << 16).select(functions.spark_partition_id().alias("partition"))
+    [[last]] = numbers.agg(functions.max("partition")).collect()
+    return int(last) + 1
 
 
 def collect_arrow(frame: DataFrame) -> pa.Table:
@@ -36,7 +45,7 @@ def batch_udf(
     # it. No plan of ours avoids that without also stopping filters from being pushed down.
     if _has_udt(result_type) or _has_udt(frame.schema):
         frame.sparkSession.conf.set(_COLUMNAR_INPUT, "false")
-    rows = functions.struct(*columns)
+    rows, function = functions.struct(*columns), within_plan_limit(frame.sparkSession, function)
     if hasattr(functions, "arrow_udf"):  # Spark 4.1
 
         def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
@@ -65,6 +74,7 @@ def with_batch_column(
     if hasattr(functions, "arrow_udf"):
         return frame.withColumn(result.name, batch_udf(frame, function, result.dataType, columns))
     names = [f"c{at}" for at in range(len(frame.columns) + 1)]  # mapInArrow trips on dots
+    function = within_plan_limit(frame.sparkSession, function)
 
     def on_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         waiting: deque[pa.RecordBatch] = deque()

@@ -5,12 +5,19 @@ from typing import Any
 from pyspark.ml import classification
 from pyspark.sql import DataFrame
 
+from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import classic
 from sparkml_gpu.spark.mllib_trees import numbered_labels
+from sparkml_gpu.spark.shipping import is_connect
 from sparkml_gpu.spark.tree_models import TreeClassificationModel
 
 
 def summarize_forest(model: TreeClassificationModel, frame: DataFrame, training: bool) -> Any:
+    if is_connect(frame.sparkSession):
+        raise InputError(
+            "A forest's summary is an object in the JVM, which Spark Connect cannot make. Give "
+            "the result of transform to one of pyspark.ml.evaluation's evaluators."
+        )
     prediction = model.getPredictionCol() or f"{model.uid}_prediction"
     probability = model.getProbabilityCol() or f"{model.uid}_probability"
     scored = model.transform(

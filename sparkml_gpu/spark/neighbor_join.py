@@ -11,11 +11,12 @@ from uuid import uuid4
 
 import pyarrow as pa
 from pyspark.ml.linalg import VectorUDT
-from pyspark.sql import Column, DataFrame, SparkSession, functions, types
+from pyspark.sql import Column, DataFrame, functions, types
 
 from sparkml_gpu.nearest import tasks
 from sparkml_gpu.nearest.index import Search, trial
 from sparkml_gpu.spark import bridge
+from sparkml_gpu.spark.compat import default_parallelism
 from sparkml_gpu.spark.tasks import task_device
 
 
@@ -72,7 +73,7 @@ def join_neighbors(
 def _in_cells(items: DataFrame, queries: DataFrame, n_shards: int) -> DataFrame:
     """Both kinds of row, as `tasks.search_cells` takes them."""
     # Items travel once for each group, so there are no more groups than fill the cluster.
-    n_groups = -(-_count_slots(queries.sparkSession) // n_shards)
+    n_groups = -(-default_parallelism(queries.sparkSession) // n_shards)
 
     def each(count: int) -> Column:
         return functions.explode(functions.sequence(functions.lit(0), functions.lit(count - 1)))
@@ -90,13 +91,6 @@ def _in_cells(items: DataFrame, queries: DataFrame, n_shards: int) -> DataFrame:
     # Spare partitions make it less likely that two cells hash to one task.
     spread = rows.repartition(4 * n_groups * n_shards, cell)
     return spread.select(part.alias("part"), "id", "key", "point").sortWithinPartitions("part")
-
-
-def _count_slots(session: SparkSession) -> int:
-    """Spark's default parallelism, asked in a way that works under Spark Connect."""
-    numbers = session.range(1 << 16).select(functions.spark_partition_id().alias("partition"))
-    [[last]] = numbers.agg(functions.max("partition")).collect()
-    return int(last) + 1
 
 
 def _key(point: Column) -> Column:

@@ -24,6 +24,7 @@ from sparkml_gpu.reductions.quantiles import Quantiles
 from sparkml_gpu.reductions.summaries import Summarizing, metric_values
 from sparkml_gpu.spark import bridge, compat
 from sparkml_gpu.spark.exchange import Exchange, aggregate, one_total
+from sparkml_gpu.spark.shipping import within_plan_limit
 from sparkml_gpu.spark.tasks import task_device
 
 
@@ -129,7 +130,8 @@ def matrix_frame(spark: SparkSession, name: str, symmetric: HostArray) -> DataFr
     cells = pa.array([cell | {"isTransposed": False}], to_arrow_type(MatrixUDT()))
     batch = pa.record_batch([cells], [name])
     # createDataFrame takes no matrix from Arrow, and would pickle the values one by one.
-    return spark.range(0, 1, 1, 1).mapInArrow(lambda _: iter([batch]), schema)
+    give = within_plan_limit(spark, lambda _: iter([batch]))
+    return spark.range(0, 1, 1, 1).mapInArrow(give, schema)
 
 
 def no_rows(name: str, which: str = "") -> InputError:
