@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("tests.spark.every_stage", "tests.spark.saving")
+
 ROOT = Path(__file__).parent.parent
 STANDIN = str(ROOT / "tests" / "standin")
 

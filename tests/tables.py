@@ -14,6 +14,8 @@ from sparkml_gpu.trees.features import Features
 from sparkml_gpu.trees.fitting import fit
 from sparkml_gpu.trees.intake import Columns
 from sparkml_gpu.trees.scoring import Scorer
+from sparkml_gpu.trees.soundness import check_ensemble
+from sparkml_gpu.trees.storage import dump_ensemble, load_ensemble
 from sparkml_gpu.trees.worker import Worker, kernels_for
 from tests.groups import run_workers
 
@@ -89,17 +91,24 @@ def train_shares(shares, columns, settings, devices=None):
 
     models = run_workers(len(shares), work)
     assert len({model.fingerprint for model in models}) == 1
-    return models[0]
+    return _loadable(models[0])
+
+
+def _loadable(model):
+    check_ensemble(load_ensemble(dump_ensemble(model)))
+    return model
 
 
 def train(table, device=None, encoding="list", **settings):
     worker = Worker(kernels_for(device or CpuDevice()))
-    return fit([table.batch(encoding)], table.columns, BoostingSettings(**settings), worker)
+    return _loadable(
+        fit([table.batch(encoding)], table.columns, BoostingSettings(**settings), worker)
+    )
 
 
 def train_cart(table, device=None, encoding="list", **settings):
     worker = Worker(kernels_for(device or CpuDevice()))
-    return fit([table.batch(encoding)], table.columns, CartSettings(**settings), worker)
+    return _loadable(fit([table.batch(encoding)], table.columns, CartSettings(**settings), worker))
 
 
 def margins(model, x, device=None):

@@ -1,15 +1,20 @@
 """What each Spark task does with its Arrow batches. Items have the columns `id` and `point`."""
 
+import functools
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sparkml_gpu.arrays.bundles import pack_bundle, unpack_bundle
+from sparkml_gpu.arrays.columns import different_sizes
 from sparkml_gpu.arrays.matrices import stack
 from sparkml_gpu.arrays.reading import present_rows
+from sparkml_gpu.arrays.saved import require_sound
+from sparkml_gpu.arrays.writing import with_null_rows
 from sparkml_gpu.devices.base import Device
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.nearest.index import Index, Search
@@ -40,6 +45,17 @@ def pack_items(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         )
 
 
+def check_items(bundle: bytes) -> None:
+    """For use under `refusing_damage`."""
+    items = unpack_bundle(bundle)
+    ids, points = items["id"], items["point"]
+    require_sound(len(ids) == len(points) > 0, "its ids and its points differ in number")
+    try:
+        read_points(points, "point")
+    except InputError:
+        require_sound(False, "its points are not finite vectors of one size")
+
+
 def search_all(
     bundle: bytes, search: Search, columns: Iterable[pa.Array], device: Device
 ) -> Iterator[pa.Array]:
@@ -48,6 +64,34 @@ def search_all(
     with Index(items["id"], read_points(items["point"], search.name), search, device) as index:
         for column in columns:
             yield from index.neighbors(column)
+
+
+def search_shards(
+    shards: Sequence[Callable[[], bytes]],
+    search: Search,
+    columns: Iterable[pa.Array],
+    device: Device,
+) -> Iterator[pa.Array]:
+    """As `search_all`, with only one of several bundles in memory at a time."""
+    for column in filter(len, columns):
+        found = (
+            pa.concat_arrays(list(search_all(read(), search, [column], device))) for read in shards
+        )
+        yield functools.reduce(functools.partial(_nearest_of_both, search.k), found)
+
+
+def _nearest_of_both(k: int, one: pa.ListArray, other: pa.ListArray) -> pa.Array:
+    """Each has the same number of neighbours in every row that is not null."""
+    present = present_rows(one)
+    if not present.any():
+        return one
+    entries = pa.concat_arrays([one.flatten(), other.flatten()])
+    rows = pa.concat_arrays([pc.list_parent_indices(each) for each in (one, other)])
+    keys = {"row": rows, "distance": entries.field("distance"), "id": entries.field("id")}
+    order = pc.sort_indices(pa.table(keys), [(name, "ascending") for name in keys]).to_numpy()
+    kept = order.reshape(present.sum(), -1)[:, :k]
+    offsets = pa.array(np.arange(len(kept) + 1) * kept.shape[1], pa.int32())
+    return with_null_rows(pa.ListArray.from_arrays(offsets, entries.take(kept.ravel())), present)
 
 
 def search_cells(
@@ -82,5 +126,7 @@ def _runs(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, pa.RecordBat
 
 def _index(items: list[pa.RecordBatch], search: Search, device: Device) -> Index:
     ids = pa.concat_arrays([batch["id"] for batch in items])
-    points = stack([read_points(batch["point"], search.name) for batch in items])
-    return Index(ids, points, search, device)
+    blocks = [read_points(batch["point"], search.name) for batch in items]
+    if len(widths := {block.n_columns for block in blocks}) > 1:  # the items changed since `fit`
+        raise different_sizes(search.name, min(widths), max(widths))
+    return Index(ids, stack(blocks), search, device)

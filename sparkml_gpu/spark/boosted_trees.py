@@ -52,6 +52,7 @@ class BoostedEstimator(TreeEstimator[M], BoostedSetters):
     def _load_data(self, data: bytes) -> None:
         initial = self._model_class()
         initial._load_data(data)
+        initial._check_data()
         self.setInitialModel(initial)
 
     def _engine_settings(self) -> BoostingSettings:

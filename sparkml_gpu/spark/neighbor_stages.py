@@ -1,8 +1,10 @@
 """The estimator and the model of the neighbour search."""
 
+import itertools
 import math
+import operator
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -11,12 +13,13 @@ import pyarrow as pa
 from pyspark.ml import Estimator, Model
 from pyspark.ml.param import TypeConverters
 from pyspark.ml.param.shared import HasInputCol, HasOutputCol
-from pyspark.ml.util import MLReader, MLWriter
-from pyspark.sql import DataFrame, functions, types
+from pyspark.sql import DataFrame, Row, SparkSession, functions, types
 from pyspark.sql.pandas.types import from_arrow_type
 
 from sparkml_gpu.arrays.bundles import pack_bundle, unpack_bundle
 from sparkml_gpu.arrays.columns import different_sizes
+from sparkml_gpu.arrays.saved import require_sound
+from sparkml_gpu.devices.base import Device
 from sparkml_gpu.devices.neighbor_kernels import METRICS
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.nearest import tasks
@@ -26,6 +29,7 @@ from sparkml_gpu.spark.compat import batch_udf
 from sparkml_gpu.spark.neighbor_join import join_neighbors, neighbors_type, point_column
 from sparkml_gpu.spark.params import Declared, HasDevice, choice, getter, setter, whole_number
 from sparkml_gpu.spark.persistence import Persistent
+from sparkml_gpu.spark.shipping import ship
 from sparkml_gpu.spark.tasks import task_device
 
 
@@ -50,18 +54,30 @@ class NeighborsModelStage(_SearchParams, Model, Persistent):
     _bundle: bytes
     _items: DataFrame | None = None
 
-    def write(self) -> MLWriter:
-        return _Writer(self)
-
-    @classmethod
-    def read(cls) -> MLReader[Self]:
-        return _Reader(cls)
-
     def _dump_data(self) -> bytes:
         return self._bundle
 
     def _load_data(self, data: bytes) -> None:
         self._bundle = data
+
+    def _check_data(self) -> None:
+        require_sound(self.numShards >= 1, f"it has {self.numShards} shards")
+        if self.numShards == 1:
+            tasks.check_items(self._bundle)
+
+    def _save_tables(self, spark: SparkSession, path: str) -> dict[str, Any]:
+        if self._items is None:
+            return {}
+        folder = posixpath.join(path, "items")
+        self._items.write.parquet(folder)
+        return {"numItems": spark.read.parquet(folder).count()}
+
+    def _load_tables(self, spark: SparkSession, metadata: Mapping[str, Any], path: str) -> None:
+        if self.numShards > 1:
+            self._items = spark.read.parquet(posixpath.join(path, "items")).select("id", "point")
+            found = self._items.count()
+            saved = metadata.get("numItems", found)
+            require_sound(found == saved, f"it has {found:,} of its {saved:,} items")
 
     @property
     def numShards(self) -> int:
@@ -73,11 +89,16 @@ class NeighborsModelStage(_SearchParams, Model, Persistent):
         output = self.getOutputCol()
         bridge.require_new_columns(dataset, [output])
         search = Search(self.getK(), self.getMetric().lower(), field.name)
-        if self._items is not None:
-            items, shards = self._items, self.numShards
-            return join_neighbors(dataset, field, output, items, shards, search, self.getDevice())
-        result_type = neighbors_type(from_arrow_type(unpack_bundle(self._bundle)["id"].type))
-        task = partial(_search_all, self._bundle, search, self.getDevice())
+        items, device = self._items, self.getDevice()
+        if items is None:
+            id_type = from_arrow_type(unpack_bundle(self._bundle)["id"].type)
+            find = partial(tasks.search_all, self._bundle, search)
+        elif dataset.isStreaming:  # a join would need the stream to end
+            id_type = items.schema["id"].dataType
+            find = partial(tasks.search_shards, _shipped_shards(items, self.numShards), search)
+        else:
+            return join_neighbors(dataset, field, output, items, self.numShards, search, device)
+        task, result_type = partial(_search, find, device), neighbors_type(id_type)
         queries = bridge.matrix_column(field, "inputCol").alias("point")
         return dataset.withColumn(output, batch_udf(dataset, task, result_type, [queries]))
 
@@ -128,9 +149,7 @@ class NeighborsStage(_SearchParams, Estimator[Any], Persistent):
         model = self._copyValues(self._model_class())
         held = {}
         if n_shards == 1:
-            packed = items.mapInArrow(tasks.pack_items, "bundle binary").collect()
-            parts = [unpack_bundle(bytes(row.bundle)) for row in packed]
-            held = {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
+            held = _joined_items(items.mapInArrow(tasks.pack_items, "bundle binary").collect())
         else:
             model._items = items
         model._bundle = pack_bundle({"n_shards": np.array([n_shards]), **held})
@@ -155,32 +174,25 @@ def _survey(items: DataFrame, name: str, id_name: str) -> tuple[int, int]:
     return n_rows, n_bytes
 
 
-def _search_all(
-    bundle: bytes, search: Search, requested: str, batches: Iterator[pa.StructArray]
+def _shipped_shards(items: DataFrame, n_shards: int) -> list[Callable[[], bytes]]:
+    """As files on the executors. They pass through the driver one at a time."""
+    packed = items.repartition(n_shards).mapInArrow(tasks.pack_items, "bundle binary")
+    rows = packed.select("bundle", functions.spark_partition_id().alias("shard")).toLocalIterator()
+    return [
+        ship(items.sparkSession, pack_bundle(_joined_items(shard)))
+        for _, shard in itertools.groupby(rows, operator.itemgetter("shard"))
+    ]
+
+
+def _joined_items(packed: Iterable[Row]) -> dict[str, pa.Array]:
+    parts = [unpack_bundle(bytes(row.bundle)) for row in packed]
+    return {name: pa.concat_arrays([part[name] for part in parts]) for name in parts[0]}
+
+
+def _search(
+    find: Callable[[Iterable[pa.Array], Device], Iterator[pa.Array]],
+    requested: str,
+    batches: Iterator[pa.StructArray],
 ) -> Iterator[pa.Array]:
     with task_device(requested, trial) as (device, _):
-        yield from tasks.search_all(bundle, search, (b.field("point") for b in batches), device)
-
-
-class _Writer(MLWriter):
-    def __init__(self, model: NeighborsModelStage) -> None:
-        super().__init__()
-        self._model = model
-
-    def saveImpl(self, path: str) -> None:
-        if self._model._items is not None:
-            self._model._items.write.parquet(posixpath.join(path, "items"))
-        Persistent.write(self._model).session(self.sparkSession).saveImpl(path)
-
-
-class _Reader(MLReader[Any]):
-    def __init__(self, model_class: type[NeighborsModelStage]) -> None:
-        super().__init__()
-        self._class = model_class
-
-    def load(self, path: str) -> NeighborsModelStage:
-        reader = super(NeighborsModelStage, self._class).read()
-        model = reader.session(self.sparkSession).load(path)
-        if model.numShards > 1:
-            model._items = self.sparkSession.read.parquet(posixpath.join(path, "items"))
-        return model
+        yield from find((batch.field("point") for batch in batches), device)

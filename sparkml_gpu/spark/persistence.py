@@ -6,9 +6,13 @@ and a model's `data/` has its bytes in Parquet rows of (part, bytes).
 
 import hashlib
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, PySparkException
+from pyspark.ml import Model
 from pyspark.ml.param import Params
 from pyspark.ml.util import (
     DefaultParamsReader,
@@ -20,15 +24,22 @@ from pyspark.ml.util import (
 )
 from pyspark.sql import SparkSession
 
-from sparkml_gpu.arrays.saved import FORMAT_VERSION, joined_parts, require_known_version
+from sparkml_gpu.arrays.saved import (
+    FORMAT_VERSION,
+    joined_parts,
+    refusing_damage,
+    require_known_version,
+)
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark.compat import metadata_handle
+from sparkml_gpu.spark.folders import replace_folder
 
 _PART_BYTES = 16 << 20
+_FILE_PARTS = 4  # a task carries the rows that it writes, and Spark limits it to 128 MiB
 
 
 class Persistent(Params, MLWritable, MLReadable[Any]):
-    """A stage whose constructor needs no arguments. A model adds the two `_…_data` methods."""
+    """A stage whose constructor needs no arguments. A model adds the `_…_data` methods."""
 
     def write(self) -> MLWriter:
         return _Writer(self)
@@ -48,6 +59,16 @@ class Persistent(Params, MLWritable, MLReadable[Any]):
     def _load_data(self, data: bytes) -> None:
         raise InputError(f"{type(self).__name__} holds no data, yet the saved stage has some.")
 
+    def _check_data(self) -> None:
+        """Uses `require_sound` on what `_load_data` took from a folder."""
+
+    def _save_tables(self, spark: SparkSession, path: str) -> dict[str, Any]:
+        """Writes the DataFrames that the stage holds, and returns what to add to the metadata."""
+        return {}
+
+    def _load_tables(self, spark: SparkSession, metadata: Mapping[str, Any], path: str) -> None:
+        """Runs after `_check_data`."""
+
     def _load_foreign(self, spark: SparkSession, metadata: Mapping[str, Any], path: str) -> bool:
         """Takes its Params and data from a folder that MLlib saved, if it can."""
         return False
@@ -58,18 +79,28 @@ class _Writer(MLWriter):
         super().__init__()
         self._stage = stage
 
+    def save(self, path: str) -> None:
+        if self.shouldOverwrite:
+            replace_folder(self.sparkSession, path, self.saveImpl)
+        else:
+            self.saveImpl(path)
+
     def saveImpl(self, path: str) -> None:
+        spark, data = self.sparkSession, self._stage._dump_data()
         extra: dict[str, Any] = {"formatVersion": FORMAT_VERSION}
-        data = self._stage._dump_data()
         if data is not None:
             extra["dataSha256"] = hashlib.sha256(data).hexdigest()
-            starts = range(0, len(data), _PART_BYTES)
-            parts = [(part, data[at : at + _PART_BYTES]) for part, at in enumerate(starts)]
+            self._save_data(data, posixpath.join(path, "data"))
+        extra |= self._stage._save_tables(spark, path)
+        DefaultParamsWriter.saveMetadata(self._stage, path, metadata_handle(spark), extra)
+
+    def _save_data(self, data: bytes, folder: str) -> None:
+        starts = range(0, len(data), _PART_BYTES)
+        for first in range(0, len(starts), _FILE_PARTS):
+            numbered = enumerate(starts[first : first + _FILE_PARTS], first)
+            parts = [(part, data[at : at + _PART_BYTES]) for part, at in numbered]
             frame = self.sparkSession.createDataFrame(parts, "part int, bytes binary")
-            frame.coalesce(1).write.parquet(posixpath.join(path, "data"))
-        DefaultParamsWriter.saveMetadata(
-            self._stage, path, metadata_handle(self.sparkSession), extra
-        )
+            frame.coalesce(1).write.parquet(folder, mode="append" if first else "error")
 
 
 class _Reader(MLReader[Any]):
@@ -78,22 +109,46 @@ class _Reader(MLReader[Any]):
         self._class = stage_class
 
     def load(self, path: str) -> Persistent:
-        metadata = DefaultParamsReader.loadMetadata(path, metadata_handle(self.sparkSession))
-        stage = self._class()
-        stage._resetUid(metadata["uid"])
-        if stage._load_foreign(self.sparkSession, metadata, path):
-            return stage
-        self._check(metadata, path)
-        DefaultParamsReader.getAndSetParams(stage, metadata)
-        if "dataSha256" in metadata:
-            parts = self.sparkSession.read.parquet(posixpath.join(path, "data")).collect()
-            stage._load_data(joined_parts(parts, metadata, path))
+        spark, stage = self.sparkSession, self._class()
+        with refusing_damage(path):
+            # Where there is no stage at all, Spark's own error says so.
+            with _naming_unreadable(path, passing=(AnalysisException,)):
+                metadata = DefaultParamsReader.loadMetadata(path, metadata_handle(spark))
+            stage._resetUid(metadata["uid"])
+            with _naming_unreadable(path):
+                if not stage._load_foreign(spark, metadata, path):
+                    self._load_own(stage, metadata, path)
+                stage._check_data()
+                stage._load_tables(spark, metadata, path)
         return stage
 
-    def _check(self, metadata: dict[str, Any], path: str) -> None:
+    def _load_own(self, stage: Persistent, metadata: dict[str, Any], path: str) -> None:
         expected = f"{self._class.__module__}.{self._class.__name__}"
         if metadata["class"] != expected:
             raise InputError(
                 f"{path} holds a {metadata['class']}, not a {expected}. Load it with that class."
             )
         require_known_version(metadata, path)
+        known = {param.name for param in stage.params}
+        if unknown := {*metadata["paramMap"], *metadata["defaultParamMap"]} - known:
+            raise InputError(
+                f"{path} has the Param '{min(unknown)}', which this release lacks. Upgrade "
+                "sparkml_gpu."
+            )
+        DefaultParamsReader.getAndSetParams(stage, metadata)
+        if isinstance(stage, Model) or "dataSha256" in metadata:
+            parts = self.sparkSession.read.parquet(posixpath.join(path, "data")).collect()
+            stage._load_data(joined_parts(parts, metadata))
+
+
+@contextmanager
+def _naming_unreadable(path: str, passing: tuple[type[Exception], ...] = ()) -> Iterator[None]:
+    try:
+        yield
+    except passing:
+        raise
+    except (Py4JJavaError, PySparkException) as error:
+        cause = str(getattr(error, "java_exception", error)).partition("\n")[0]
+        raise InputError(
+            f"The model at {path} is damaged, or its storage is failing: {cause}"
+        ) from error

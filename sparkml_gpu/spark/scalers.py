@@ -1,6 +1,7 @@
 """MLlib's scalers, Normalizer and PCA: their Params, what they measure, and what they apply."""
 
 import math
+from typing import ClassVar
 
 import numpy as np
 from pyspark.ml.linalg import DenseMatrix, DenseVector
@@ -73,6 +74,8 @@ class _StandardParams(VectorParams):
 
 
 class StandardModel(_StandardParams, VectorModel):
+    _axes: ClassVar = {"mean": "f", "std": "f"}
+
     @property
     def mean(self) -> DenseVector:
         return self._vector("mean")
@@ -101,6 +104,8 @@ class _MinMaxParams(VectorParams):
 
 
 class MinMaxModel(_MinMaxParams, VectorModel):
+    _axes: ClassVar = {"min": "f", "max": "f"}
+
     @property
     def originalMin(self) -> DenseVector:
         return self._vector("min")
@@ -121,6 +126,8 @@ class MinMaxEstimator(_MinMaxParams, VectorEstimator[Fitted]):
 
 
 class MaxAbsModel(VectorModel):
+    _axes: ClassVar = {"maxAbs": "f"}
+
     @property
     def maxAbs(self) -> DenseVector:
         return self._vector("maxAbs")
@@ -153,6 +160,8 @@ class _RobustParams(VectorParams):
 
 
 class RobustModel(_RobustParams, VectorModel):
+    _axes: ClassVar = {"median": "f", "range": "f"}
+
     @property
     def median(self) -> DenseVector:
         return self._vector("median")
@@ -205,6 +214,8 @@ class _ComponentsParams(VectorParams):
 
 
 class ComponentsModel(_ComponentsParams, VectorModel):
+    _axes: ClassVar = {"pc": "fk", "explainedVariance": "k"}
+
     @property
     def pc(self) -> DenseMatrix:
         """One column for each component, by falling variance."""

@@ -24,6 +24,7 @@ from sparkml_gpu.trees import from_xgboost_json, mllib_format
 from sparkml_gpu.trees.explain import Explainer
 from sparkml_gpu.trees.model_methods import ModelMethods
 from sparkml_gpu.trees.scoring import Scorer
+from sparkml_gpu.trees.soundness import check_ensemble
 from sparkml_gpu.trees.storage import dump_ensemble, load_ensemble
 from sparkml_gpu.trees.trials import explaining_trial
 
@@ -59,6 +60,9 @@ class TreeExports(ModelMethods, TreeParams, Persistent):
         )
         self._setDefault(**defaults)._set(**given)
         return True
+
+    def _check_data(self) -> None:
+        check_ensemble(self._ensemble)
 
     def _setting(self, name: str) -> Any:
         return TreeParams._setting(self, name)

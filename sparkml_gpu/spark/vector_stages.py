@@ -2,8 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
 import pyarrow as pa
 from pyspark.ml import Estimator, Model, Transformer
 from pyspark.ml.linalg import DenseVector, VectorUDT
@@ -11,6 +12,7 @@ from pyspark.ml.param.shared import HasInputCol, HasOutputCol
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField
 
+from sparkml_gpu.arrays.saved import require_sound
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.reductions.axes import kernels_for, trial
 from sparkml_gpu.reductions.partials import Partial, pack, unpack
@@ -63,6 +65,7 @@ class VectorTransformer(VectorParams, Transformer):
 
 class VectorModel(VectorTransformer, Model):
     _fitted: Partial
+    _axes: ClassVar[dict[str, str]]  # of each fitted array: a letter for each size
 
     def _vector(self, name: str) -> DenseVector:
         return DenseVector(self._fitted[name].copy())
@@ -72,6 +75,18 @@ class VectorModel(VectorTransformer, Model):
 
     def _load_data(self, data: bytes) -> None:
         self._fitted = unpack(data)
+
+    def _check_data(self) -> None:
+        sizes: dict[str, int] = {}
+        for name, axes in self._axes.items():
+            array = self._fitted[name]
+            expected = tuple(map(sizes.setdefault, axes, array.shape))
+            require_sound(
+                array.dtype == np.float64
+                and array.size
+                and (array.ndim, array.shape) == (len(axes), expected),
+                f"its {name} has the wrong size or type",
+            )
 
 
 Fitted = TypeVar("Fitted", bound=VectorModel)

@@ -9,12 +9,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from sparkml_gpu.arrays.saved import joined_parts, require_known_version
+from sparkml_gpu.arrays.saved import joined_parts, refusing_damage, require_known_version
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees import mllib_format
 from sparkml_gpu.trees.describe import describe_trees
 from sparkml_gpu.trees.model import Ensemble
 from sparkml_gpu.trees.model_methods import ModelMethods
+from sparkml_gpu.trees.soundness import check_ensemble
 from sparkml_gpu.trees.storage import load_ensemble
 
 _OUR_MODULES = ("sparkml_gpu.classification.", "sparkml_gpu.regression.")
@@ -51,26 +52,30 @@ def load_model(path: str | PathLike[str]) -> LocalModel:
     """The tree model that sparkml_gpu or MLlib saved in a local folder."""
     folder = Path(path)
     metadata = _read_metadata(folder)
+    with refusing_damage(path):
+        ensemble = _read_ensemble(folder, metadata)
+        check_ensemble(ensemble)
+        return LocalModel(ensemble, mllib_format.saved_params(metadata))
+
+
+def _read_ensemble(folder: Path, metadata: dict[str, Any]) -> Ensemble:
     saved = metadata["class"]
     if saved in mllib_format.MLLIB_CLASSES:
-        ensemble = mllib_format.read_model(metadata, lambda name: _read_table(folder / name))
-    elif saved.startswith(_OUR_MODULES) and "dataSha256" in metadata:
-        require_known_version(metadata, path)
-        parts = _read_table(folder / "data").to_pylist()
-        ensemble = load_ensemble(joined_parts(parts, metadata, path))
-    else:
+        return mllib_format.read_model(metadata, lambda name: _read_table(folder / name))
+    if not (saved.startswith(_OUR_MODULES) and saved.endswith("Model")):
         raise InputError(
-            f"{path} holds a {saved}, not a tree model. A pipeline keeps each of its stages in a "
+            f"{folder} holds a {saved}, not a tree model. A pipeline keeps each of its stages in a "
             "folder under stages/."
         )
-    return LocalModel(ensemble, mllib_format.saved_params(metadata))
+    require_known_version(metadata, folder)
+    return load_ensemble(joined_parts(_read_table(folder / "data").to_pylist(), metadata))
 
 
 def _read_metadata(folder: Path) -> dict[str, Any]:
     try:
         text = "".join(part.read_text("utf-8") for part in folder.glob("metadata/part-*"))
         return dict(json.loads(text))
-    except ValueError:
+    except (ValueError, TypeError):
         raise InputError(
             f"{folder} has no readable metadata/. Give the local folder that save() wrote."
         ) from None

@@ -1,6 +1,5 @@
 """Best-first growth, features by tree, and monotone constraints."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
