@@ -24,6 +24,7 @@ def connect_server(folder, master="local[3]", settings=None):
     settings = {
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": port,
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",  # starts sooner
         "spark.driver.memory": "3g",
         "spark.sql.shuffle.partitions": 4,
         "spark.ui.enabled": "false",
