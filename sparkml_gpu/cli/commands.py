@@ -12,10 +12,10 @@ from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from sparkml_gpu import __version__
-from sparkml_gpu.cli import score, summarize, train
+from sparkml_gpu.cli import doctor, score, summarize, train
 from sparkml_gpu.errors import DeviceError, InputError, WorkerGroupError
 
-_COMMANDS = {"train": train, "score": score, "summarize": summarize}
+_COMMANDS = {"train": train, "score": score, "summarize": summarize, "doctor": doctor}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
