@@ -5,10 +5,10 @@ import sys
 
 from cupy_backends.cuda.libs import nvrtc
 
+from sparkml_gpu.devices.cuda.cubins import ADDED_BY_CUPY
 from sparkml_gpu.devices.cuda.kernels import COMPILE_OPTIONS, entry_points, read_source
 
 ARCHITECTURES = ("sm_75", "sm_90", "sm_100")
-ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 
 
 def compile_file(path, architecture):

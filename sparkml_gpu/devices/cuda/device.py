@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sparkml_gpu.devices.base import Device, DeviceArray, HostArray, Shape
+from sparkml_gpu.devices.cuda import cubins
 from sparkml_gpu.devices.cuda.kernels import COMPILE_OPTIONS, Kernel, read_source, require_listed
 from sparkml_gpu.devices.cuda.staging import Staging
 from sparkml_gpu.errors import DeviceError
@@ -131,12 +132,17 @@ class CudaDevice(Device):
 class _CompiledKernel:
     def __init__(self, kernel: Kernel) -> None:
         require_listed(kernel)
-        # A module for each kernel: a job uses few of a template's instantiations.
-        module = cupy.RawModule(
-            code=read_source(kernel.path), options=COMPILE_OPTIONS, name_expressions=(kernel.name,)
-        )
+        if cubins.in_use() and (
+            found := cubins.find_cubin(kernel, cupy.cuda.Device().compute_capability)
+        ):
+            module, symbol = cupy.RawModule(path=found[0]), found[1]
+        else:  # a module for each kernel: a job uses few of a template's instantiations
+            source, symbol = read_source(kernel.path), kernel.name
+            module = cupy.RawModule(
+                code=source, options=COMPILE_OPTIONS, name_expressions=(symbol,)
+            )
         self.name = kernel.name
-        self.function = module.get_function(kernel.name)
+        self.function = module.get_function(symbol)
         self.dynamic_shared_limit: int = self.function.max_dynamic_shared_size_bytes
 
     def allow_shared(self, wanted_bytes: int, block_limit: int) -> None:
