@@ -16,6 +16,7 @@ from pyspark.ml.param import Param
 from pyspark.sql import Column, DataFrame
 
 from sparkml_gpu.collective.nccl import nccl_link
+from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import tree_columns
 from sparkml_gpu.spark.group_tasks import Member, setting
 from sparkml_gpu.spark.persistence import Persistent
@@ -24,6 +25,7 @@ from sparkml_gpu.spark.tree_models import TreeModel, TreeStage
 from sparkml_gpu.spark.tree_params import ClassParams, TreeSetters
 from sparkml_gpu.spark.worker_groups import run_group
 from sparkml_gpu.trees.cart import CartSettings
+from sparkml_gpu.trees.checkpoints import Checkpointing
 from sparkml_gpu.trees.fitting import Settings, fit_grid
 from sparkml_gpu.trees.intake import Columns
 from sparkml_gpu.trees.storage import dump_ensemble
@@ -36,6 +38,7 @@ T = TypeVar("T")
 _SHARED_BY_A_GRID = (
     *("featuresCol", "featuresCols", "labelCol", "weightCol", "validationIndicatorCol"),
     *("offsetCol", "categoricalCols", "initialModel", "device", "numWorkers", "minWorkers"),
+    *("checkpointDir", "checkpointInterval"),
 )
 
 
@@ -83,7 +86,7 @@ class TreeEstimator(Estimator[M], TreeSetters, TreeStage, Persistent):
         first, values = variants[0], variants[0]._values()
         columns, packed = first._training_columns(dataset)
         device = first.getDevice().lower()
-        work = partial(_train, columns, grid, device)
+        work = partial(_train, columns, grid, first._checkpointing(), device)
         sizes = values.get("numWorkers"), first.getMinWorkers()
         results = run_group(dataset.select(*packed), work, *sizes, device)
         return [
@@ -110,6 +113,17 @@ class TreeEstimator(Estimator[M], TreeSetters, TreeStage, Persistent):
             memory = setting(dataset.sparkSession, "workerMemoryInMB")
             return replace(settings, worker_memory_in_mb=int(memory))
         return settings
+
+    def _checkpointing(self) -> Checkpointing | None:
+        values = self._values()
+        folder, interval = values.get("checkpointDir"), values["checkpointInterval"]
+        if not folder or interval == -1:
+            return None
+        if interval < 1:
+            raise InputError(
+                f"checkpointInterval is {interval}; it must be 1 or more, or -1 for none."
+            )
+        return Checkpointing(folder, interval)
 
     def _model(self, data: bytes, dataset: DataFrame) -> M:
         model: M = self._model_class()
@@ -139,6 +153,7 @@ class _Shared(Iterator[T]):
 def _train(
     columns: Columns,
     grid: Sequence[Settings],
+    checkpointing: Checkpointing | None,
     requested_device: str,
     batches: Iterable[pa.RecordBatch],
     member: Member,
@@ -155,7 +170,7 @@ def _train(
         if group.size > 1 and terms.nccl and requested_device != "cpu":
             worker.link, way = stack.enter_context(nccl_link(group, device, terms.peer_seconds))
             worker.report(f"Histograms travel over {way}")
-        for model in fit_grid(batches, columns, grid, worker):
+        for model in fit_grid(batches, columns, grid, worker, checkpointing):
             if group.rank == 0:
                 yield dump_ensemble(model)
     phases = ", ".join(f"{name} {seconds:.2f}" for name, seconds in worker.seconds.items())

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from pyspark.ml.param import TypeConverters
 from pyspark.ml.param.shared import (
+    HasCheckpointInterval,
     HasFeaturesCol,
     HasLabelCol,
     HasPredictionCol,
@@ -147,7 +148,7 @@ class ClassParams(StageParams, HasThresholds):
         return checked_thresholds(self._optional(self.thresholds), n_classes)
 
 
-class EnsembleParams(TreeParams):
+class EnsembleParams(TreeParams, HasCheckpointInterval):
     subsamplingRate = fraction("subsamplingRate", "The share of rows drawn for each tree.", 1.0)
     featureSubsetStrategy = Declared(
         "featureSubsetStrategy",
@@ -156,11 +157,23 @@ class EnsembleParams(TreeParams):
         _strategy,
         "all",
     )
+    checkpointDir = Declared(
+        "checkpointDir",
+        "If set, where the trees are kept every checkpointInterval rounds (a forest's: trees), for "
+        "a fit of the same rows and Params to go on from. An absolute path, or a pyarrow.fs URI.",
+        TypeConverters.toString,
+    )
     getSubsamplingRate = getter(subsamplingRate)
     getFeatureSubsetStrategy = getter(featureSubsetStrategy)
+    getCheckpointDir = getter(checkpointDir)
+
+    def _family_defaults(self) -> dict[str, Any]:
+        return super()._family_defaults() | {"checkpointInterval": 10}
 
 
 class EnsembleSetters(EnsembleParams, TreeSetters):
+    setCheckpointDir = setter(EnsembleParams.checkpointDir)
+    setCheckpointInterval = setter(HasCheckpointInterval.checkpointInterval)
     setSubsamplingRate = setter(EnsembleParams.subsamplingRate)
     setFeatureSubsetStrategy = setter(EnsembleParams.featureSubsetStrategy)
 

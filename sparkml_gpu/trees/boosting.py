@@ -8,18 +8,21 @@ from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees import continuing, objectives
 from sparkml_gpu.trees.booster import Booster
 from sparkml_gpu.trees.boosting_settings import BoostingSettings
+from sparkml_gpu.trees.checkpoints import Checkpoints
 from sparkml_gpu.trees.dataset import BinnedRows, Dataset
 from sparkml_gpu.trees.fixed_point import total_magnitude
 from sparkml_gpu.trees.intake import Columns
 from sparkml_gpu.trees.margins import Margins
 from sparkml_gpu.trees.metrics import REGRESSION_METRICS, Metric
-from sparkml_gpu.trees.model import LOG_LINK_LOSSES, Ensemble, History, Tree
+from sparkml_gpu.trees.model import LOG_LINK_LOSSES, Ensemble, History
 from sparkml_gpu.trees.worker import Worker
 
 __all__ = ["BoostingSettings", "boost"]
 
 
-def boost(worker: Worker, data: Dataset, settings: BoostingSettings, columns: Columns) -> Ensemble:
+def boost(
+    worker: Worker, data: Dataset, settings: BoostingSettings, columns: Columns, saved: Checkpoints
+) -> Ensemble:
     _check(data, settings, columns)
     (name, loss), initial = settings.loss(data.n_classes), columns.initial
     objectives.check_labels(worker, data, name, columns.label)
@@ -34,13 +37,15 @@ def boost(worker: Worker, data: Dataset, settings: BoostingSettings, columns: Co
     margins = Margins(worker, data, loss, base)
     booster = Booster(worker, data, settings, margins)
 
-    trees: list[Tree] = []
     scores: list[float] = []
-    training, validation = margins.history[:2]
+    training, validation = margins.losses
+    trees = saved.restore(training, validation, scores)
+    margins.replay(trees, data)
     judged = scores if metric else validation
     worse = 1 if metric_name in ("loss", *REGRESSION_METRICS) else -1
-    patience, best_round = settings.early_stopping_rounds, 0
-    for round_ in range(settings.max_iter):
+    patience = settings.early_stopping_rounds
+    best_round = int(np.argmin(worse * np.array(judged))) if judged else 0
+    for round_ in range(len(training), settings.max_iter):
         trees += booster.add_round(len(trees) + (len(initial.trees) if initial else 0), len(base))
         if metric:
             scores.append(metric.of(margins.of_validation()))
@@ -50,6 +55,7 @@ def boost(worker: Worker, data: Dataset, settings: BoostingSettings, columns: Co
         margins.report(settings.max_iter, last)
         if last:
             break
+        saved.save(trees, len(base))
     if patience:
         trees = trees[: (best_round + 1) * len(base)]
     history = History(training, validation, best_round if patience else None, scores)

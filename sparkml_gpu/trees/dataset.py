@@ -20,7 +20,7 @@ from sparkml_gpu.trees.fixed_point import fixed_weights, total_magnitude
 from sparkml_gpu.trees.model import Ensemble, History, Tree
 from sparkml_gpu.trees.sampling import row_keys
 from sparkml_gpu.trees.scoring import Scorer
-from sparkml_gpu.trees.survey import Survey, take_survey
+from sparkml_gpu.trees.survey import Survey, digest_rows, take_survey
 from sparkml_gpu.trees.worker import Worker
 
 _EXACT_CELL_BYTES = 48  # the value and its copy in transit, the ranks, and three sorted entries
@@ -56,6 +56,7 @@ class Dataset:
     validation: BinnedRows | None  # None if no worker has a validation row of any weight
     row_keys: DeviceArray | None  # only where rows are to be sampled
     values: HostArray | None  # float64, (training rows, features): only for exact splits
+    digest: tuple[int, ...] = ()  # of all workers' rows: only for checkpoints
 
     def model(
         self, algorithm: str, loss: str, trees: Sequence[Tree], base: HostArray, history: History
@@ -81,6 +82,7 @@ def prepare(
     worker: Worker,
     binnings: Sequence[Binning],
     sample_rows: bool = False,
+    identify_rows: bool = False,
 ) -> list[Dataset]:
     """Reads the rows once, and bins them in each of the given ways."""
     group, kernels = worker.group, worker.kernels
@@ -102,6 +104,7 @@ def prepare(
         with worker.phase("cut"):
             survey = take_survey(group, training)
             keys = kernels.device.to_device(row_keys(group, survey.hashes)) if sample_rows else None
+            digest = digest_rows(group, survey, validation) if identify_rows else ()
         worker.report(f"Read {survey.n_rows:,} rows of {training.features.count:,} features")
         _warn_of_rounding(training.features, survey)
 
@@ -129,6 +132,7 @@ def prepare(
                 validation=held_out,
                 row_keys=keys,
                 values=values,
+                digest=digest,
             )
 
         return [binned(binning) for binning in binnings]

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from sparkml_gpu.trees.boosting import BoostingSettings, boost
 from sparkml_gpu.trees.cart import CartSettings
+from sparkml_gpu.trees.checkpoints import Checkpointing, Checkpoints, SavedCheckpoints
 from sparkml_gpu.trees.dataset import prepare
 from sparkml_gpu.trees.forest import grow_forest
 from sparkml_gpu.trees.gbt import boost_as_mllib
@@ -25,19 +26,32 @@ def fit(
 
 
 def fit_grid(
-    batches: Iterable[pa.RecordBatch], columns: Columns, grid: Sequence[Settings], worker: Worker
+    batches: Iterable[pa.RecordBatch],
+    columns: Columns,
+    grid: Sequence[Settings],
+    worker: Worker,
+    checkpointing: Checkpointing | None = None,
 ) -> Iterator[Ensemble]:
     """Reads the rows once, and bins them once for each way of binning that the grid has."""
     binnings = list(dict.fromkeys(settings.binning for settings in grid))
     sample_rows = any(settings.samples_rows for settings in grid)
-    datasets = prepare(batches, columns, worker, binnings, sample_rows)
+    if checkpointing and worker.group.rank == 0:
+        checkpointing.require_writable()
+    datasets = prepare(batches, columns, worker, binnings, sample_rows, bool(checkpointing))
+    kept = []
     for settings in grid:
         data = datasets[binnings.index(settings.binning)]
+        saved = Checkpoints()
+        if checkpointing:
+            saved = SavedCheckpoints(worker, checkpointing, data, settings, columns.initial)
+        kept.append(saved)
         with worker.phase("train"):
             if isinstance(settings, BoostingSettings):
-                model = boost(worker, data, settings, columns)
+                model = boost(worker, data, settings, columns, saved)
             elif settings.algorithm == "gbt":
-                model = boost_as_mllib(worker, data, settings, columns)
+                model = boost_as_mllib(worker, data, settings, columns, saved)
             else:
-                model = grow_forest(worker, data, settings)
+                model = grow_forest(worker, data, settings, saved)
         yield model
+    for saved in kept:  # only now, because a fault would start the whole grid again
+        saved.discard()

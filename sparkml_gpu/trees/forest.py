@@ -4,13 +4,16 @@ Where the rows fit on a worker and there are trees enough, each worker gets a co
 trees. Otherwise all workers grow each tree together. Both give the same model.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from sparkml_gpu.collective.group import Alone
 from sparkml_gpu.devices.tree_data import SQUARED, Loss
 from sparkml_gpu.trees.cart import CartGrower, CartSettings, class_source, target_source
+from sparkml_gpu.trees.checkpoints import Checkpoints
 from sparkml_gpu.trees.dataset import Dataset
 from sparkml_gpu.trees.fixed_point import weighted_mean
 from sparkml_gpu.trees.margins import Margins
@@ -25,28 +28,45 @@ from sparkml_gpu.trees.worker import Worker
 _BIN_COPIES, _ROW_BYTES = 4, 128
 
 
-def grow_forest(worker: Worker, data: Dataset, settings: CartSettings) -> Ensemble:
-    group, numbers = worker.group, range(settings.num_trees)
+def grow_forest(
+    worker: Worker, data: Dataset, settings: CartSettings, saved: Checkpoints
+) -> Ensemble:
+    trees = saved.restore()
+    group, numbers = worker.group, range(len(trees), settings.num_trees)
     replica_bytes = _BIN_COPIES * bins_bytes(group, data) + _ROW_BYTES * data.n_rows
     fits = replica_bytes <= settings.worker_memory_in_mb << 20
     if group.size > 1 and (
         settings.split_method == "exact" or (fits and len(numbers) >= group.size)
     ):
-        own: list[Tree] = []
-        if everything := replicated(worker, data, len(numbers)):
-            alone = replace(worker, group=Alone())
-            own = _grow_trees(alone, everything, settings, numbers[group.rank :: group.size])
-        shares = [unpack_trees(packed) for packed in group.all_gather(pack_trees(own))]
-        trees = [shares[number % group.size][number // group.size] for number in numbers]
+        batches = _grow_apart(worker, data, settings, numbers, saved.interval or len(numbers))
     else:
-        trees = _grow_trees(worker, data, settings, numbers)
+        batches = ([tree] for tree in _grow_trees(worker, data, settings, numbers))
+    for batch in batches:
+        trees += batch
+        if len(trees) < settings.num_trees:
+            saved.save(trees)
     impurity = settings.impurity if data.n_classes else "variance"
     return data.model(settings.algorithm, impurity, trees, np.zeros(data.n_classes or 1), History())
 
 
+def _grow_apart(
+    worker: Worker, data: Dataset, settings: CartSettings, numbers: range, at_once: int
+) -> Iterator[list[Tree]]:
+    """The workers swap trees when they have `at_once` of them, or a few more to share evenly."""
+    group, own = worker.group, iter(list[Tree]())
+    if everything := replicated(worker, data, len(numbers)):
+        alone = replace(worker, group=Alone())
+        own = _grow_trees(alone, everything, settings, numbers[group.rank :: group.size])
+    each = -(-at_once // group.size)
+    for _ in numbers[:: each * group.size]:
+        packed = group.all_gather(pack_trees(list(islice(own, each))))
+        shares = list(map(unpack_trees, packed))
+        yield [shares[at % group.size][at // group.size] for at in range(sum(map(len, shares)))]
+
+
 def _grow_trees(
     worker: Worker, data: Dataset, settings: CartSettings, numbers: range
-) -> list[Tree]:
+) -> Iterator[Tree]:
     rows, mask_words = data.training, data.layout.mask_words()
     if data.n_classes:
         source = class_source(worker, data)
@@ -54,7 +74,7 @@ def _grow_trees(
         mean = weighted_mean(worker.group, rows.labels, rows.weights, rows.total_weight)
         margins = Margins(worker, data, Loss(SQUARED), np.array([mean]))
         source = target_source(worker, data, margins, mean)
-    cart, trees = CartGrower(worker, data, settings, rows.n_rows), []
+    cart = CartGrower(worker, data, settings, rows.n_rows)
     for number in numbers:
         sample, root, _ = cart.draw(source, number)
         dealer = (
@@ -62,7 +82,6 @@ def _grow_trees(
         )
         _, tree = cart.grow(sample, root, dealer)
         tree = grafted(tree, dealer.grafts if dealer else [], mask_words)
-        trees.append(pruned(tree, mask_words) if data.n_classes and settings.prune_tree else tree)
-        done = min(len(trees) * numbers.step, settings.num_trees)
+        done = min(number + numbers.step, settings.num_trees)
         worker.progress(f"Tree {done}/{settings.num_trees}", number == numbers[-1])
-    return trees
+        yield pruned(tree, mask_words) if data.n_classes and settings.prune_tree else tree

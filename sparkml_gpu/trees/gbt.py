@@ -7,18 +7,19 @@ import numpy as np
 from sparkml_gpu.devices.tree_data import GBT_ABSOLUTE, GBT_LOGISTIC, GBT_SQUARED, SQUARED, Loss
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.cart import CartGrower, CartSettings, Source, target_source
+from sparkml_gpu.trees.checkpoints import Checkpoints
 from sparkml_gpu.trees.dataset import Dataset
 from sparkml_gpu.trees.fixed_point import weighted_mean
 from sparkml_gpu.trees.intake import Columns
 from sparkml_gpu.trees.margins import Margins
-from sparkml_gpu.trees.model import Ensemble, Tree
+from sparkml_gpu.trees.model import Ensemble
 from sparkml_gpu.trees.worker import Worker
 
 _LOSS_CODES = {"squared": GBT_SQUARED, "absolute": GBT_ABSOLUTE, "logistic": GBT_LOGISTIC}
 
 
 def boost_as_mllib(
-    worker: Worker, data: Dataset, settings: CartSettings, columns: Columns
+    worker: Worker, data: Dataset, settings: CartSettings, columns: Columns, saved: Checkpoints
 ) -> Ensemble:
     if data.n_classes > 2:
         raise InputError(
@@ -33,9 +34,11 @@ def boost_as_mllib(
     loss = "logistic" if data.n_classes else settings.loss_type
     margins = Margins(worker, data, Loss(_LOSS_CODES[loss]), np.zeros(1))
     cart = CartGrower(worker, data, settings, data.training.n_rows)
-    trees: list[Tree] = []
-    errors, best = margins.history.validation, 0
-    for number in range(settings.max_iter):
+    training, errors = margins.losses
+    trees = saved.restore(training, errors)
+    margins.replay(trees, data)
+    best = int(np.argmin(errors)) if errors else 0
+    for number in range(len(trees), settings.max_iter):
         source = target_source(worker, data, margins) if number else _labels_source(worker, data)
         sample, root, draws = cart.draw(source, number)
         growth, tree = cart.grow(sample, root)
@@ -46,9 +49,11 @@ def boost_as_mllib(
         if errors and number:
             stalled = errors[best] - errors[-1] < settings.validation_tol * max(errors[-1], 0.01)
             best = number if not stalled and errors[-1] < errors[best] else best
-        margins.report(settings.max_iter, stalled or number + 1 == settings.max_iter)
-        if stalled:
+        last = stalled or number + 1 == settings.max_iter
+        margins.report(settings.max_iter, last)
+        if last:
             break
+        saved.save(trees)
     history = margins.history._replace(best_round=best if errors else None)
     return data.model("gbt", loss, trees[: best + 1] if errors else trees, np.zeros(1), history)
 

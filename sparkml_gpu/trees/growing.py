@@ -46,6 +46,23 @@ class Growth:
     steps: list[Step]
     totals: HostArray  # int64, (nodes, planes, 2)
 
+    @classmethod
+    def of_tree(cls, tree: Tree, layout: Layout) -> "Growth":
+        """Undoes `to_tree`, as far as a `Router` needs."""
+        table, starts = layout.host.table, layout.host.table_starts
+        bins = np.zeros(len(tree.features), np.int64)
+        numeric = (tree.features >= 0) & (tree.mask_starts < 0)
+        for feature in np.unique(tree.features[numeric]):
+            nodes, cuts = tree.features == feature, table[starts[feature] : starts[feature + 1]]
+            bins[nodes] = np.searchsorted(cuts, tree.thresholds[nodes])
+        splits = np.empty((len(bins), SPLIT_COLUMNS), np.int64)
+        splits[:, NODE], splits[:, LEFT_CHILD] = np.arange(len(bins)), tree.left_children
+        splits[:, FEATURE], splits[:, BIN] = tree.features, bins
+        splits[:, MISSING], splits[:, MASK_START] = tree.missing, tree.mask_starts
+        levels = (nodes[np.argsort(tree.left_children[nodes])] for nodes in tree.split_levels())
+        steps = [Step(splits[at], tree.masks, tree.gains[at], tree.thresholds[at]) for at in levels]
+        return cls(steps, np.empty((0, 0, 2), np.int64))
+
     def to_tree(self, values: HostArray, covers: HostArray, output: int = 0) -> Tree:
         tree = Tree.of_leaves(values, covers, output)
         masks, n_words = [tree.masks], 0

@@ -1,6 +1,7 @@
 """The running scores of one worker's rows, for both kinds of boosting."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -37,12 +38,12 @@ class Margins:
         self._validation_router = data.validation and Router(
             self._kernels, data.validation.bins, data.layout, data.validation.n_rows
         )
-        self._losses: tuple[list[float], list[float]] = [], []
+        self.losses: tuple[list[float], list[float]] = [], []
 
     @property
     def history(self) -> History:
         """Its lists grow with each `record_losses`."""
-        return History(*self._losses)
+        return History(*self.losses)
 
     def gradients(self, pairs: DeviceArray, output: int = 0, moments: bool = False) -> list[float]:
         """Writes the training rows' pairs as floats. Returns the group's two sums of magnitudes.
@@ -71,6 +72,15 @@ class Margins:
             self._validation_router.follow(growth)
             self._validation_router.add_leaf_values(tree, self._targets[1].margins[tree.output])
 
+    def replay(self, trees: Sequence[Tree], data: Dataset) -> None:
+        """Adds trees that were grown on these very bins, to the same bits as `add` did."""
+        if trees:
+            router = Router(self._kernels, data.training.bins, data.layout, data.training.n_rows)
+            for tree in trees:
+                growth = Growth.of_tree(tree, data.layout)
+                router.follow(growth)
+                self.add(tree, growth, router, None)
+
     def record_losses(self, pairs: DeviceArray | None = None) -> list[float]:
         """The same pass does for `pairs`, if given, what `gradients` would."""
         tallies = [
@@ -79,12 +89,12 @@ class Margins:
         ]
         training, *held_out = map(self._device.to_host, tallies)
         totals = self._totals(np.vstack([training, *(each[2] for each in held_out)]))
-        for history, total, rows in zip(self._losses, totals[2:], self._sets, strict=False):
+        for history, total, rows in zip(self.losses, totals[2:], self._sets, strict=False):
             history.append(total / rows.total_weight)
         return totals[:2]
 
     def report(self, n_rounds: int, last: bool) -> None:
-        training, validation = self._losses
+        training, validation = self.losses
         held_out = f", validation {validation[-1]:.6g}" if validation else ""
         text = f"Round {len(training)}/{n_rounds}: loss {training[-1]:.6g}{held_out}"
         self._worker.progress(text, last)

@@ -1,6 +1,7 @@
 """One pass over the training rows: a hash of each row, and exact facts about each feature."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -65,3 +66,11 @@ def take_survey(group: Group, rows: Rows) -> Survey:
     for feature, by_code in by_feature.items():
         by_code[0] = n_rows - n_nonzero[feature]
     return Survey(hashes, n_rows, n_nonzero, n_missing, extremes, by_feature)
+
+
+def digest_rows(group: Group, training: Survey, validation: Rows) -> tuple[int, ...]:
+    """Tells one multiset of rows from another, however they are spread over workers."""
+    unchecked = copy.copy(validation)  # these may have codes that the metadata lacks
+    unchecked.features = replace(validation.features, n_codes={})
+    sums = [each.hashes.sum(axis=0) for each in (training, take_survey(group, unchecked))]
+    return tuple(group.allreduce(np.concatenate(sums)).tolist())

@@ -119,7 +119,7 @@ def expected(ids=range(N_ROWS), max_iter=6):
 
 
 @contextmanager
-def sabotage(folder, fault, *, rank=1, times=1, at_exchange=40):
+def sabotage(folder, fault, *, rank=1, times=1, at_exchange=60):
     """One worker calls `fault` in the middle of training. Yields a function that lists victims."""
     wrapped = partial(_train_with_fault, folder, fault, rank, times, at_exchange)
     with mock.patch.object(tree_estimators, "_train", wrapped):

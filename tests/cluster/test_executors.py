@@ -180,6 +180,22 @@ def test_a_fault_is_retried(session, rows, tmp_path, log, fault, says):
     rig.eventually(lambda: not rig.command_of(victim))
 
 
+def test_a_later_fit_goes_on_where_a_cancelled_one_was(session, rows, tmp_path, log):
+    saved = tmp_path / "saved"
+    estimator = rig.estimator(checkpointDir=saved.as_uri(), checkpointInterval=1)
+    first = partial(estimator.fit, rows, {estimator.numWorkers: 2})
+    with (
+        rig.sabotage(tmp_path, rig.freeze_worker) as victims,
+        rig.cancellable(session, first) as (future, cancel),
+    ):
+        rig.eventually(victims, 60)
+        cancel()
+        assert "cancel" in str(future.exception(15)).lower()
+    assert estimator.setNumWorkers(3).fit(rows).fingerprint == rig.expected()
+    assert "Going on from a checkpoint" in log.text
+    assert not list(saved.iterdir())
+
+
 def test_a_lone_worker_is_retried_too(rows, tmp_path):
     with rig.sabotage(tmp_path, rig.kill_worker, rank=0, at_exchange=0) as victims:
         assert rig.estimator(numWorkers=1).fit(rows).fingerprint == rig.expected()

@@ -8,9 +8,13 @@ from sparkml_gpu import InputError, WorkerGroupError
 from tests.cluster import rig
 
 
-def test_a_killed_worker_is_replaced(spark, tmp_path, caplog):
-    with rig.sabotage(tmp_path, rig.kill_worker) as victims:
-        model = rig.estimator(numWorkers=2).fit(rig.rows(spark))
+def test_after_a_killed_worker_the_fit_goes_on_from_its_checkpoint(spark, tmp_path, caplog):
+    saved = tmp_path / "saved"
+    estimator = rig.estimator(numWorkers=2, checkpointDir=str(saved), checkpointInterval=1)
+    with rig.sabotage(tmp_path, rig.kill_worker) as victims, caplog.at_level("INFO", "sparkml_gpu"):
+        model = estimator.fit(rig.rows(spark))
+    assert "Going on from a checkpoint" in caplog.text
+    assert not list(saved.iterdir())
     assert len(victims()) == caplog.text.count("Trying again") == 1
     assert model.fingerprint == rig.expected()
 

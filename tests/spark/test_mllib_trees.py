@@ -67,6 +67,7 @@ def test_params_defaults_and_members_are_mllibs(spark, name):
         "device",
         "numWorkers",
         "minWorkers",
+        "checkpointDir",
         "featuresCols",
         "splitMethod",
         "predictedLabelCol",
@@ -181,6 +182,7 @@ NOT_THE_MODEL = {
     "minWorkers",
     "maxMemoryInMB",
     "cacheNodeIds",
+    "checkpointDir",
     "checkpointInterval",
 }
 
