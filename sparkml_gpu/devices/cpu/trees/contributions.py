@@ -4,8 +4,15 @@ import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.jit import helper, kernel
-from sparkml_gpu.devices.cpu.trees.scoring import uncommon_side, value_at
-from sparkml_gpu.devices.tree_data import IMPORTED_ZERO, MAX_DEPTH, MISSING_RIGHT, Forest, Paths
+from sparkml_gpu.devices.cpu.trees.scoring import imported_side, masked_side, value_at
+from sparkml_gpu.devices.tree_data import (
+    IMPORTED_ZERO,
+    MAX_DEPTH,
+    MISSING_RIGHT,
+    ORIGIN,
+    Forest,
+    Paths,
+)
 
 _TILE_ROWS = 64
 
@@ -46,12 +53,14 @@ def add_contributions(
                 feature, route = int(forest.features[node]), int(forest.routes[node])
                 for i in range(height):
                     value = value_at(values, offsets, indices, n_features, top + i, feature, route)
-                    if route >= IMPORTED_ZERO:
-                        right[level, i] = uncommon_side(forest, node, value, members, top + i)
-                    else:
+                    if route < IMPORTED_ZERO:
                         right[level, i] = value > forest.thresholds[node] or (
                             value != value and route & MISSING_RIGHT > 0
                         )
+                    elif route & ORIGIN:
+                        right[level, i] = imported_side(forest, node, value)
+                    else:
+                        right[level, i] = masked_side(forest, node, value, members, top + i)
                 continue
             _multiply(paths, place, height, places, met, products)
             for edge in range(1, level + 1):

@@ -38,24 +38,30 @@ def value_at(
 
 
 @helper
-def uncommon_side(forest: Forest, node: int, value: float, members: HostArray, row: int) -> int:
-    """1 if a row goes right at a split on categories or sets, or at one where zero is missing."""
+def masked_side(forest: Forest, node: int, value: float, members: HostArray, row: int) -> int:
+    """1 if a row goes right at a split on categories or sets."""
     feature, route = forest.features[node], int(forest.routes[node])
     first_word = (route >> MASK_SHIFT) - 1
     if route & ON_SET:
         start, stop = forest.member_starts[feature], forest.member_starts[feature + 1]
         return meets_mask(members, row, start, stop, forest.masks, first_word)
-    unknown_side = route & MISSING_RIGHT
-    if route & ORIGIN:
-        rounded = np.float32(value)
-        if value != value or (route & ORIGIN == IMPORTED_ZERO and rounded == 0):
-            return unknown_side
-        if first_word < 0:
-            return int(value > forest.thresholds[node])
-        value, unknown_side = float(np.floor(rounded)), 0
     start, stop = forest.table_starts[feature], forest.table_starts[feature + 1]
     bin_ = category_bin(forest.table, start, stop, value)
-    return unknown_side if bin_ < 0 else 1 - has_bit(forest.masks, first_word, bin_)
+    return route & MISSING_RIGHT if bin_ < 0 else 1 - has_bit(forest.masks, first_word, bin_)
+
+
+@helper
+def imported_side(forest: Forest, node: int, value: float) -> int:
+    """1 if a row goes right at XGBoost's split on categories, or at one where zero is missing."""
+    feature, route = forest.features[node], int(forest.routes[node])
+    first_word, rounded = (route >> MASK_SHIFT) - 1, np.float32(value)
+    if value != value or (route & ORIGIN == IMPORTED_ZERO and rounded == 0):
+        return route & MISSING_RIGHT
+    if first_word < 0:
+        return int(value > forest.thresholds[node])
+    start, stop = forest.table_starts[feature], forest.table_starts[feature + 1]
+    bin_ = category_bin(forest.table, start, stop, float(np.floor(rounded)))
+    return 0 if bin_ < 0 else 1 - has_bit(forest.masks, first_word, bin_)
 
 
 @kernel
@@ -84,10 +90,12 @@ def score(
                     node = nodes[i]
                     feature, route = int(features[node]), int(routes[node])
                     value = value_at(values, offsets, indices, n_features, top + i, feature, route)
-                    if route >= IMPORTED_ZERO:
-                        right = uncommon_side(forest, node, value, members, top + i)
-                    else:
+                    if route < IMPORTED_ZERO:
                         right = int(value > thresholds[node]) | (int(value != value) & route)
+                    elif route & ORIGIN:
+                        right = imported_side(forest, node, value)
+                    else:
+                        right = masked_side(forest, node, value, members, top + i)
                     nodes[i] = left_children[node] + right
             for k in range(leaf_values.shape[1]):
                 output = np.uint64(forest.outputs[tree] + k)
