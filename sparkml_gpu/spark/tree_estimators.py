@@ -1,5 +1,6 @@
 """The driver's side of fitting trees, and the task that it sends out."""
 
+import json
 import threading
 from abc import abstractmethod
 from collections import defaultdict
@@ -88,10 +89,13 @@ class TreeEstimator(Estimator[M], TreeSetters, TreeStage, Persistent):
         device = first.getDevice().lower()
         work = partial(_train, columns, grid, first._checkpointing(), device)
         sizes = values.get("numWorkers"), first.getMinWorkers()
-        results = run_group(dataset.select(*packed), work, *sizes, device)
-        return [
+        *results, seconds = run_group(dataset.select(*packed), work, *sizes, device)
+        models = [
             variant._model(data, dataset) for variant, data in zip(variants, results, strict=True)
         ]
+        for model in models:
+            model.secondsByPhase = json.loads(seconds)
+        return models
 
     def _training_columns(self, dataset: DataFrame) -> tuple[Columns, list[Column]]:
         features, packed = self._feature_columns(dataset)
@@ -175,3 +179,5 @@ def _train(
                 yield dump_ensemble(model)
     phases = ", ".join(f"{name} {seconds:.2f}" for name, seconds in worker.seconds.items())
     worker.report(f"Seconds by phase: {phases}")
+    if group.rank == 0:
+        yield json.dumps(worker.seconds).encode()

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 class ModelMethods(ABC):
     _ensemble: Ensemble
     _scorer: scoring.Scorer | None = None  # on the CPU, from the first prediction on
+    # Where the first worker's time went, for all models that were fitted together. It is not saved.
+    secondsByPhase: Mapping[str, float] = {}
 
     @abstractmethod
     def _setting(self, name: str) -> Any:
