@@ -8,18 +8,16 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
 from sparkml_gpu import __version__
-from sparkml_gpu.cli import doctor, score, summarize, train
-from sparkml_gpu.errors import DeviceError, InputError, WorkerGroupError
+from sparkml_gpu.cli import doctor, failures, job_files, score, summarize, train
 
 _COMMANDS = {"train": train, "score": score, "summarize": summarize, "doctor": doctor}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns 0 on success, 2 for bad input or settings, and 1 for any other failure."""
+    """Returns 0 on success, or one of the codes in `failures`."""
     parser = argparse.ArgumentParser(
         prog="sparkml-gpu", description="Train, score and summarize on Spark."
     )
@@ -29,13 +27,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(
             commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         )
-    options = parser.parse_args(arguments)
     try:
+        given = sys.argv[1:] if arguments is None else arguments
+        options = parser.parse_args(job_files.with_job_file(given, commands.choices))
         with _progress_shown(), _session(options.command) as spark:
             _COMMANDS[options.command].run(spark, options)
-    except (InputError, DeviceError, WorkerGroupError, PySparkException) as error:
-        print(f"sparkml-gpu: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+    except failures.EXPECTED as error:
+        code, message = failures.explained(error)
+        print(f"sparkml-gpu: {message}", file=sys.stderr)
+        return code
     return 0
 
 
@@ -72,4 +72,6 @@ def _session(command: str) -> Iterator[SparkSession]:
         )
     with builder.getOrCreate() as spark:
         spark.sparkContext.setLogLevel("ERROR")
+        for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger"):
+            logging.getLogger(name).disabled = True  # they repeat each error, as a page of JSON
         yield spark

@@ -1,164 +1,200 @@
-"""Reads CSV as people save it, and stops where a column's meaning is in doubt.
+"""Finds the table in a CSV file, and reads its cells as text."""
 
-Spark's own inference would turn a column of numbers into categories over one stray value.
-"""
-
+import argparse
 import csv
+import io
+import re
+import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from itertools import islice, pairwise
+from typing import NamedTuple
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, Row, SparkSession, functions
+from pyspark.sql import Column, DataFrame, SparkSession, functions, types
 
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge
 
+BROKEN = "sparkml_gpu_broken_line"
 _SEPARATORS = ",;\t|"
-_MISSING = ("", "na", "n/a", "#n/a", "?", "null", "\\n")
-_DAY = r"\d{4}-\d\d-\d\d"
-
-# The spellings that are read, in the order tried. Spark's casts alone take more than they should.
-_PATTERNS = {
-    "long": r"[+-]?\d{1,18}",
-    "double": r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)|nan",
-    "boolean": "true|false",
-    "date": _DAY,
-    "timestamp": _DAY + r"([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?",
-}
-# Numbers and dates in any spelling: digits, with marks between, and perhaps a month or a currency.
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_FIGURES = rf"(?=.*\d)([\d\p{{Z}}\p{{Sc}}.,'’/:%()+−T-]|{_MONTH}|[ap]m)+"  # noqa: RUF001
+_SAMPLE_ROWS = 50
 
 
-def read_csv(
-    spark: SparkSession,
-    path: str,
-    separator: str | None,
-    encoding: str,
-    text_columns: Sequence[str],
-    types: Mapping[str, str] | None,
-) -> DataFrame:
-    common: dict[str, Any] = {"encoding": encoding, "multiLine": True, "escape": '"'}
-    lines = spark.read.csv(path, "line string", sep="\x01", quote="", **common).head(30)
-    separator = _check_layout(path, [line[0] or "" for line in lines], separator)
-    frame = spark.read.csv(
-        path,
-        **common,
-        sep=separator,
-        header=True,
-        enforceSchema=False,  # so that files with other headers are refused
-        mode="FAILFAST",
-        ignoreLeadingWhiteSpace=True,
-        ignoreTrailingWhiteSpace=True,
-    )
-    frame = frame.where(functions.coalesce(*map(bridge.column, frame.columns)).isNotNull())
-    verbatim = {field.name for field in bridge.find_fields(frame, text_columns, "--text")}
-    if types is None:
-        wanted = dict.fromkeys(frame.columns, "")
-    else:
-        fields = bridge.find_fields(frame, types, "The model")
-        wanted = {field.name: kind for field, kind in zip(fields, types.values(), strict=True)}
-    values = {name: bridge.column(name) if name in verbatim else _present(name) for name in wanted}
-    wanted |= dict.fromkeys(verbatim & wanted.keys(), "string")
-    found = _column_types(frame, path, values, wanted)
-    return frame.select(
-        [
-            values[name].cast(found[name]).alias(name) if name in found else bridge.column(name)
-            for name in frame.columns
-        ]
-    )
+class _Record(NamedTuple):
+    line: int  # where it starts, from 1
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        """Its cells, without the empty ones at the end."""
+        return max((at + 1 for at, cell in enumerate(self.cells) if cell), default=0)
 
 
-def _check_layout(path: str, lines: list[str], separator: str | None) -> str:
-    """The separator, once the first line has proved to be a header for the lines below it."""
-    lines = [line for line in lines if line.strip(_SEPARATORS + " ")]
-    if not lines:
-        raise InputError(f"{path} is empty. Check --input.")
-    if "\x00" in lines[0] or "\ufffd" in lines[0]:
+class Layout(NamedTuple):
+    separator: str
+    line_end: str  # with \n, a \r before it is trimmed as space, so the two kinds may mix
+    width: int
+    n_title_rows: int  # that are not blank
+
+
+def find_layout(head: str, options: argparse.Namespace) -> Layout:
+    """From the start of the first file. Stops unless the header fits the lines below it."""
+    path, skipped = options.input, options.skip_lines
+    lines = io.StringIO(head, newline="").readlines()
+    if re.search("[\x00\ufffd]", "".join(lines[:1])):
         raise InputError(f"{path} is not CSV in this encoding. Give --encoding or --format.")
+    if skipped < 0:
+        raise InputError(f"--skip-lines is {skipped}; it must be at least 0.")
 
-    def usual_width(candidate: str) -> tuple[int, int]:
-        rows = csv.reader(lines, delimiter=candidate, skipinitialspace=True)
-        width, count = Counter(map(len, rows)).most_common(1)[0]
-        return count * (width > 1), width
+    def evidence(candidate: str) -> tuple[int, bool, int]:
+        width, count = _usual_width(_records(lines[skipped:], candidate))
+        return count * (width > 1), width > 1 and candidate != ",", width  # commas are also decimal
 
-    separator = separator.replace("\\t", "\t") if separator else max(_SEPARATORS, key=usual_width)
+    separator = (options.separator or max(_SEPARATORS, key=evidence)).replace("\\t", "\t")
     if len(separator) != 1:
         raise InputError(f"--separator is {separator!r}; give one character.")
-    header = next(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-    width = usual_width(separator)[1]
-    if len(header) != width or 2 * sum(map(bool, header)) < width + (width > 2):
+    records = _records(lines[skipped:], separator)
+    if not records:
+        raise InputError(f"{path} is empty. Check --input{' and --skip-lines' * bool(skipped)}.")
+    first, width = records[0], _usual_width(records)[0]
+    place = (
+        f"Line {skipped + first.line} of {path}, {lines[skipped + first.line - 1].strip()[:60]!r}"
+    )
+    filled = max(record.filled for record in records if len(record.cells) == width)
+
+    def fits(record: _Record) -> bool:
+        if options.header is False:
+            return len(record.cells) == width
+        named = sum(map(bool, record.cells))
+        return filled <= record.filled <= width and 2 * named >= filled + (filled > 2)
+
+    if not fits(first):
+        above = skipped + next(filter(fits, records), records[-1]).line - 1
         raise InputError(
-            f"The first line of {path}, {lines[0][:60]!r}, does not name the {width} columns below "
-            "it. Remove any title above the header, or give --separator."
+            f"{place}, does not name the {filled} columns below it. Remove any title above the "
+            f"header or give --skip-lines {above}; else check --separator."
         )
-    return separator
-
-
-def _present(name: str) -> Column:
-    text = functions.trim(bridge.column(name))
-    return functions.when(~functions.lower(text).isin(*_MISSING), text)
-
-
-def _matches(value: Column, pattern: str) -> Column:
-    return value.rlike(f"(?i)^({pattern})$")
-
-
-def _column_types(
-    frame: DataFrame, path: str, values: Mapping[str, Column], wanted: Mapping[str, str]
-) -> dict[str, str]:
-    """`wanted` has each column's type, or "" where the values decide."""
-    any_type = "|".join(_PATTERNS.values())
-    facts = [
-        functions.struct(
-            functions.count_if(_matches(value, _FIGURES)).alias("figures"),
-            functions.count(value).alias("present"),
-            functions.max(functions.when(value.contains("\ufffd"), value)).alias("garbled"),
-            *(
-                functions.max(functions.when(~_matches(value, pattern), value)).alias(kind)
-                for kind, pattern in (_PATTERNS | {"unreadable": any_type}).items()
-            ),
-        )
-        for value in values.values()
-    ]
-    try:
-        (row,) = frame.agg(*facts).collect()
-    except (Py4JJavaError, PySparkException) as error:
-        causes = [
-            line for line in str(error).splitlines() if "MALFORMED" in line or "header" in line
-        ]
-        if not causes:
-            raise
+    if options.header is None and _looks_like_data(first.cells, records[1:]):
         raise InputError(
-            f"{path} has a line that does not fit its header. Correct or remove it. "
-            f"{causes[-1][:400]}"
-        ) from None
-    return {
-        name: _column_type(name, wanted[name], fact) for name, fact in zip(values, row, strict=True)
-    }
+            f"{place}, looks like data. Give --no-header, which names the columns _c0, _c1 and so "
+            "on; or --header if it does name them."
+        )
+    line_end = "\r" if lines[0].endswith("\r") else "\n"
+    return Layout(separator, line_end, width, len(_records(lines[:skipped], separator, None)))
 
 
-def _column_type(name: str, wanted: str, misfits: Row) -> str:
-    """`misfits` has, for each type, a value that is not of it."""
-    if misfits["garbled"]:
-        raise InputError(
-            f"Column '{name}' has the value {misfits['garbled']!r}, which is not in the file's "
-            "encoding. Give --encoding, such as ISO-8859-1."
-        )
-    if wanted == "string":
-        return wanted
-    is_time = wanted.startswith(("date", "timestamp"))
-    candidates = [wanted.removesuffix("_ntz")] if is_time else list(_PATTERNS)
-    for kind in candidates:
-        if misfits[kind] is None:
-            return wanted if is_time else kind
-    if wanted or 2 * misfits["figures"] > misfits["present"]:
-        example = misfits["unreadable"] or misfits[candidates[0]]
-        remedy = "" if wanted else f", or give --text {name!r} to use its values as categories"
-        raise InputError(
-            f"Column '{name}' holds numbers or dates, but {example!r} cannot be read as one. Write "
-            f"numbers as 1234.5 and dates as 2024-12-31{remedy}."
-        )
-    return "string"
+def _records(lines: list[str], separator: str, most: int | None = _SAMPLE_ROWS) -> list[_Record]:
+    csv.field_size_limit(2**31 - 1)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows = [(reader.line_num, [cell.strip() for cell in row]) for row in islice(reader, 10_000)]
+    records = [_Record(end + 1, cells) for (end, _), (_, cells) in pairwise([(0, []), *rows])]
+    return [record for record in records if record.filled][:most]
+
+
+def _usual_width(records: Sequence[_Record]) -> tuple[int, int]:
+    """The most common number of cells, and how many records have it. The last ones break a tie."""
+    widths = Counter(len(record.cells) for record in reversed(records))
+    return widths.most_common(1)[0] if widths else (0, 0)
+
+
+def _looks_like_data(cells: list[str], below: Sequence[_Record]) -> bool:
+    figures = [cell for cell in cells if re.fullmatch(r"[+-]?\d+([.,]\d+)?|\d{4}-\d\d-\d\d", cell)]
+    if len(figures) > 2 and all(map(str.isdigit, figures)):  # years, or pandas' 0, 1, 2
+        return any(int(after) != int(before) + 1 for before, after in pairwise(figures))
+    seen = {each for record in below if record.cells != cells for each in enumerate(record.cells)}
+    recurring = sum(each in seen for each in enumerate(cells) if each[1])
+    return bool(figures) or 2 * recurring > len(cells)
+
+
+def read_cells(
+    spark: SparkSession, first_file: str, layout: Layout, options: argparse.Namespace
+) -> DataFrame:
+    """The named columns of the rows that hold data."""
+    places = [f"_c{at}" for at in range(layout.width)]
+    cells = list(map(functions.col, places))
+    line = functions.concat_ws(layout.separator, *cells)
+    spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # or windows-1252 is refused
+
+    def rows_of(path: str) -> DataFrame:
+        schema = [types.StructField(name, types.StringType()) for name in [*places, BROKEN]]
+        return spark.read.csv(
+            path,
+            types.StructType(schema),
+            sep=layout.separator,
+            encoding=options.encoding,
+            multiLine=True,
+            lineSep=layout.line_end,
+            escape='"',
+            columnNameOfCorruptRecord=BROKEN,
+            ignoreLeadingWhiteSpace=True,
+            ignoreTrailingWhiteSpace=True,
+        ).where(functions.concat_ws("", *cells).rlike(r"(?U)\S"))
+
+    # Spark cannot skip lines by number, so those above the data are known by their content.
+    has_header = options.header is not False
+    top = rows_of(first_file).select(functions.lower(line), *cells)
+    above = top.head(layout.n_title_rows + has_header)
+    is_header = functions.lower(line) == above[-1][0] if has_header else functions.lit(True)
+    is_data = ~functions.lower(line).isin([row[0] for row in above])
+    for text in options.drop_rows_with:
+        is_data &= ~functions.array_contains(functions.array(*cells), text).eqNullSafe(True)
+    header = [(cell or "").strip() for cell in above[-1][1:]] if has_header else places
+
+    frame = rows_of(options.input)
+    filled = _check_rows(frame, layout, header, is_header, is_data)
+    columns = [cells[at].alias(name) for at, name in _names(header, filled).items()]
+    partitions = [bridge.column(name) for name in frame.columns if name not in (*places, BROKEN)]
+    return frame.where(is_data).select(*columns, *partitions)
+
+
+def _check_rows(
+    frame: DataFrame, layout: Layout, header: list[str], is_header: Column, is_data: Column
+) -> set[int]:
+    """Stops at a file or a line that does not fit. Returns the unnamed columns that hold values."""
+    cells = [functions.col(f"_c{at}") for at in range(layout.width)]
+    line = functions.concat_ws(layout.separator, *cells)
+    unnamed = [at for at, name in enumerate(header) if not name]
+    last_named = max(at for at, name in enumerate(header) if name)
+    beyond = functions.coalesce(functions.col(BROKEN), *cells[last_named + 1 :])
+    mark = f"\\x{{{ord(layout.separator):x}}}"
+    whole_row = rf"[\r\n]([^\r\n{mark}]*+{mark}){{{layout.width - 1}}}"
+    swallows = functions.exists(functions.array(*cells), lambda cell: cell.rlike(whole_row))
+    files = frame.groupBy(functions.input_file_name().alias("file")).agg(
+        functions.count_if(is_header).alias("headers"),
+        functions.min(functions.when(is_data & beyond.isNotNull(), line)).alias("misfit"),
+        functions.min(functions.when(line.contains("\n") & swallows, line)).alias("swallowing"),
+        functions.array(*(functions.count_if(is_data & cells[at].isNotNull()) for at in unnamed)),
+    )
+    filled: set[int] = set()
+    for file, n_headers, misfit, swallowing, counts in files.collect():
+        if not n_headers:
+            raise InputError(f"{file} has another header than the first file. Narrow --input.")
+        if misfit is not None:
+            raise InputError(
+                f"{file} has a line that does not fit its {last_named + 1} columns: "
+                f"{misfit[:200]!r}. Correct it, or give --drop-rows-with and one of its cells."
+            )
+        if swallowing is not None and layout.width > 2:
+            warnings.warn(
+                f"In {file}, a quoted cell holds what looks like whole rows. Is a closing quote "
+                f"missing in {swallowing[:200]!r}?",
+                stacklevel=2,
+            )
+        filled |= {at for at, count in zip(unnamed, counts, strict=True) if count}
+    return filled
+
+
+def _names(header: list[str], filled: set[int]) -> dict[int, str]:
+    """As Spark names them, but without the columns that have neither a name nor a value."""
+    counts, names = Counter(name.lower() for name in header), {}
+    for at, name in enumerate(header):
+        if name and counts[name.lower()] == 1:
+            names[at] = name
+        elif name or at in filled:
+            names[at] = f"{name or '_c'}{at}"
+            warnings.warn(
+                f"Column {at + 1} has no name of its own, so it is called '{names[at]}'. If it "
+                "only numbers the rows, leave it out with --exclude.",
+                stacklevel=2,
+            )
+    return names

@@ -1,46 +1,74 @@
-"""Write a Parquet or CSV table again, with a model's predictions added."""
+"""Write a table again, with a model's predictions added."""
 
 import argparse
+import warnings
+from collections.abc import Mapping, Sequence
 
 from pyspark.ml.functions import vector_to_array
-from pyspark.sql import DataFrame, SparkSession, types
+from pyspark.sql import Column, DataFrame, Observation, SparkSession, functions, types
 
-from sparkml_gpu.cli import files, stages
+from sparkml_gpu.cli import files, paths, stages
 from sparkml_gpu.spark import bridge
-from sparkml_gpu.spark.tree_models import TreeClassificationModel
+from sparkml_gpu.spark.folders import replace_folder
+from sparkml_gpu.spark.tree_models import TreeClassificationModel, TreeModel
+
+_MOST_WATCHED_CATEGORIES = 1_000  # beyond that they are ids, and new ones are no news
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", required=True, metavar="DIR", help="as saved by train")
     files.add_input_arguments(parser)
+    parser.add_argument("--model", required=True, metavar="DIR", help="as saved by train")
     parser.add_argument("--output", required=True, metavar="PATH", help="a folder to write")
-    parser.add_argument("--output-format", choices=files.FORMATS, default="parquet")
+    parser.add_argument(
+        "--output-format", choices=("parquet", "orc", "csv", "json"), default="parquet"
+    )
     stages.add_param_argument(parser, "device=cpu or thresholds=[0.8,0.2]")
-    parser.add_argument("--overwrite", action="store_true", help="replace what is at --output")
+    parser.add_argument(
+        "--overwrite", action=argparse.BooleanOptionalAction, help="replace what is at --output"
+    )
 
 
 def run(spark: SparkSession, options: argparse.Namespace) -> None:
-    keep = [options.input, options.model]
-    files.require_free(spark, options.output, options.overwrite, keep=keep)
-    model = stages.load_model(spark, options.model)
+    paths.require_outside(
+        spark, options.output, [*files.source_paths(spark, options), options.model]
+    )
+    paths.require_free(spark, options.output, options.overwrite)
+    before, model, inputs = stages.load(spark, options.model, "--model")
     stages.set_params(model, options.param)
-    names = model.getFeaturesCols() if model.isSet("featuresCols") else []
-    frame = files.read_input(spark, options, dict(zip(names, model.featureTypes, strict=False)))
-    if isinstance(model, TreeClassificationModel):
-        scored = _with_plain_probabilities(model, frame)
-    else:
-        scored = model.transform(frame)
-    writer = scored.write.mode("overwrite" if options.overwrite else "errorifexists")
+    if not before:  # a Param may have named other columns
+        inputs = {name: inputs.get(name, kind) for name, kind in stages.inputs_of(model).items()}
+        options.num_features = model.numFeatures
+    frame = files.read_input(spark, options, inputs, is_used=lambda name: not inputs)
+    scored = _scored(model, stages.transformed(before, frame), frame.columns)
     if options.output_format == "csv":
         for field in scored.schema:
             if not isinstance(field.dataType, types.AtomicType):
                 raise bridge.wrong_type(field, "--output-format csv", "a plain value; use parquet")
-        as_written = {"ignoreLeadingWhiteSpace": False, "ignoreTrailingWhiteSpace": False}
-        writer.options(**as_written).csv(options.output, header=True, escape='"')
-    else:
-        writer.parquet(options.output)
+
+    def write(folder: str) -> None:
+        watched, seen = _watched_categories(model, inputs), Observation()
+        counts = [functions.count(functions.lit(1)).alias("rows"), *_unseen_counts(watched)]
+        writer = scored.observe(seen, *counts).write.format(options.output_format)
+        if options.output_format == "csv":
+            as_written = {"ignoreLeadingWhiteSpace": False, "ignoreTrailingWhiteSpace": False}
+            writer.options(**as_written, header=True, escape='"')
+        writer.save(folder)
+        paths.require_free(spark, options.output, options.overwrite)  # it was, at the start
+        print(f"Scored {seen.get['rows']:,} rows")
+        _warn_of_unseen(list(watched), seen.get)
+
+    replace_folder(spark, options.output, write)
     added = ", ".join(scored.columns[len(frame.columns) :])
     print(f"Wrote {options.output}, with the added columns {added}")
+
+
+def _scored(model: TreeModel, frame: DataFrame, kept: list[str]) -> DataFrame:
+    """The columns `kept` and the model's, without those that the stages made on the way."""
+    if isinstance(model, TreeClassificationModel):
+        scored = _with_plain_probabilities(model, frame)
+    else:
+        scored = model.transform(frame)
+    return scored.select(*map(bridge.column, [*kept, *scored.columns[len(frame.columns) :]]))
 
 
 def _with_plain_probabilities(model: TreeClassificationModel, frame: DataFrame) -> DataFrame:
@@ -56,3 +84,29 @@ def _with_plain_probabilities(model: TreeClassificationModel, frame: DataFrame) 
     return scored.select("*", *(chances[i].alias(name) for i, name in enumerate(names))).drop(
         vector
     )
+
+
+def _watched_categories(model: TreeModel, inputs: Mapping[str, str]) -> dict[str, list[str]]:
+    return {
+        name: categories
+        for name, categories in model.featureCategories.items()
+        if inputs.get(name) == "string" and 0 < len(categories) <= _MOST_WATCHED_CATEGORIES
+    }
+
+
+def _unseen_counts(watched: Mapping[str, list[str]]) -> list[Column]:
+    counts = []
+    for at, (name, categories) in enumerate(watched.items()):
+        unseen = functions.when(~bridge.column(name).isin(categories), bridge.column(name))
+        counts += [functions.count(unseen).alias(f"n{at}"), functions.min(unseen).alias(f"v{at}")]
+    return counts
+
+
+def _warn_of_unseen(watched: Sequence[str], counts: Mapping[str, int | str]) -> None:
+    for at, name in enumerate(watched):
+        if n_rows := counts[f"n{at}"]:
+            warnings.warn(
+                f"In {n_rows:,} rows, column '{name}' has a value that training did not see, such "
+                f"as {counts[f'v{at}']!a}. It counts as missing.",
+                stacklevel=2,
+            )

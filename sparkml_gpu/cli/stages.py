@@ -1,57 +1,160 @@
-"""The stages that commands make or load, and the Params given for them."""
+"""The stages that commands make, save and load, and the Params given for them."""
 
 import argparse
+import inspect
 import json
 import posixpath
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from pyspark.ml import Estimator, Model, PipelineModel, Transformer
+from pyspark.ml import feature as mllib_feature
+from pyspark.ml.param import Params
 from pyspark.ml.util import DefaultParamsReader
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
-from sparkml_gpu import classification, regression
-from sparkml_gpu.cli import files
+from sparkml_gpu import classification, feature, regression
+from sparkml_gpu.arrays.saved import refusing_damage
+from sparkml_gpu.cli import files, names, paths
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark.compat import metadata_handle
 from sparkml_gpu.spark.params import StageParams
 from sparkml_gpu.spark.tree_models import TreeModel
 
+# The Params that name a column of the input which is no feature.
+ROLES = ("labelCol", "weightCol", "offsetCol", "validationIndicatorCol")
+_INPUTS_FILE = "inputs.json"
+
+
+class Predictor(NamedTuple):
+    """What `train` saves and `score` loads."""
+
+    stages: Sequence[Transformer]  # fitted, before the model
+    model: TreeModel
+    inputs: dict[str, str]  # the columns that it reads, with their types or ""
+
+    def save(self, spark: SparkSession, path: str) -> None:
+        (PipelineModel([*self.stages, self.model]) if self.stages else self.model).save(path)
+        paths.write_text(spark, posixpath.join(path, _INPUTS_FILE), json.dumps(self.inputs))
+
 
 def add_param_argument(parser: argparse.ArgumentParser, example: str) -> None:
-    parser.add_argument(
-        "--param",
-        action="append",
-        default=[],
-        metavar="NAME=VALUE",
-        help=f"a Param, such as {example}; a list is written as JSON; repeatable",
-    )
+    does = f"a Param, such as {example}; a list or a dict is written as JSON"
+    files.add_repeatable(parser, "--param", "NAME=VALUE", does)
 
 
 def set_params(stage: StageParams, settings: list[str]) -> None:
-    for setting in settings:
-        name, equals, text = setting.partition("=")
-        if not equals:
-            raise InputError(f"--param {setting} has no value. Write it as NAME=VALUE.")
+    for name, text in names.pairs("--param", settings).items():
         try:
             try:
                 stage._set_keywords({name: json.loads(text)})
-            except (TypeError, json.JSONDecodeError):
+            except (TypeError, RecursionError, json.JSONDecodeError):
                 stage._set_keywords({name: text})  # text needs no quotes
         except TypeError as error:
-            raise InputError(f"--param {setting}: {error}") from None
+            hint = ' Write a list as ["a", "b"] and a dict as {"a": 1}.' * stage.hasParam(name)
+            raise InputError(f"--param {name}={text}: {str(error).rstrip('.')}.{hint}") from None
+
+
+def value_of(stage: Params, name: str) -> Any:
+    """A Param's value, or None if the stage has no such Param or no value for it."""
+    return stage.getOrDefault(name) if stage.hasParam(name) and stage.isDefined(name) else None
+
+
+def feature_stage(setting: str) -> Params:
+    """From a JSON object of a class's name and its Params. Our classes come before MLlib's."""
+    try:
+        params = dict(json.loads(setting))
+        name = str(params.pop("class"))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise InputError(
+            f'The stage {setting} must name its class, as in {{"class": "PCA", "k": 2}}.'
+        ) from None
+    classes: dict[str, Any] = {
+        each: found
+        for module in (mllib_feature, feature)
+        for each in module.__all__
+        if inspect.isclass(found := getattr(module, each))
+        and issubclass(found, Estimator | Transformer)
+        and not issubclass(found, Model)
+    }
+    if name not in classes:
+        hint = names.did_you_mean(name, classes, "See sparkml_gpu.feature and pyspark.ml.feature.")
+        raise InputError(f"There is no feature stage '{name}'. {hint}")
+    stage: Params = classes[name]()
+    for key, value in params.items():
+        if not stage.hasParam(key):
+            hint = names.did_you_mean(key, [param.name for param in stage.params])
+            raise InputError(f"The stage {name} has no Param '{key}'. {hint}".strip())
+        try:
+            stage._set(**{key: value})
+        except TypeError as error:
+            raise InputError(f"The stage {name}: {error}") from None
+    return stage
+
+
+def reads(stages: Sequence[Params], column: str) -> bool:
+    """Whether one of the stages may read the column."""
+    for stage in stages:
+        named = [value_of(stage, "inputCol"), value_of(stage, "featuresCol")]
+        named += value_of(stage, "inputCols") or []
+        texts = value_of(stage, "statement"), value_of(stage, "formula")
+        if column.lower() in [name.lower() for name in named if name] or any(
+            names.mentions(text, column) for text in texts
+        ):
+            return True
+    return False
+
+
+def transformed(stages: Sequence[Transformer], frame: DataFrame) -> DataFrame:
+    for stage in stages:
+        before, frame = frame.columns, stage.transform(frame)
+        if not set(before) <= set(frame.columns):
+            raise InputError(
+                f"The stage {type(stage).__name__} drops columns. Let it keep them, as SELECT * "
+                "does, and leave them out of the features with --exclude."
+            )
+    return frame
 
 
 def is_saved_stage(spark: SparkSession, path: str) -> bool:
-    return files.exists(spark, posixpath.join(path, "metadata"))
+    return paths.exists(spark, path) and paths.exists(spark, posixpath.join(path, "metadata"))
 
 
-def load_model(spark: SparkSession, path: str) -> TreeModel:
+def load(spark: SparkSession, path: str, flag: str) -> Predictor:
     if not is_saved_stage(spark, path):
-        raise InputError(f"There is no model at {path}. Check --model.")
-    saved = DefaultParamsReader.loadMetadata(path, metadata_handle(spark))["class"]
-    for module in (classification, regression):
-        for name in module.__all__:
-            stage: Any = getattr(module, name)
-            if saved == f"{module.__name__}.{name}" and issubclass(stage, TreeModel):
-                model: TreeModel = stage.load(path)
-                return model
-    raise InputError(f"{path} holds a {saved}. Give --model a tree model of sparkml_gpu.")
+        raise InputError(f"There is no model at {path}. Check {flag}.")
+    with refusing_damage(path):
+        saved = DefaultParamsReader.loadMetadata(path, metadata_handle(spark))["class"]
+    classes = {
+        f"{module.__name__}.{name}": getattr(module, name)
+        for module in (classification, regression)
+        for name in module.__all__
+    }
+    loaded: list[Any] = [None]
+    if saved == "pyspark.ml.pipeline.PipelineModel":
+        loaded = PipelineModel.load(path).stages
+    elif saved in classes:
+        loaded = [classes[saved].load(path)]
+    *stages, model = loaded
+    if not isinstance(model, TreeModel):
+        raise InputError(
+            f"{path} holds a {saved}. Give {flag} a tree model of sparkml_gpu, or a pipeline that "
+            "ends in one."
+        )
+    inputs = {} if stages else inputs_of(model)
+    if paths.exists(spark, inputs_file := posixpath.join(path, _INPUTS_FILE)):
+        with refusing_damage(path):
+            inputs = dict(json.loads(paths.read_text(spark, inputs_file)))
+    return Predictor(stages, model, inputs)
+
+
+def inputs_of(model: TreeModel) -> dict[str, str]:
+    """The columns that its `transform` reads, with their types or ""."""
+    inputs = {model.getFeaturesCol(): ""}
+    if model.featureTypes:
+        inputs = dict(zip(model.getFeaturesCols(), model.featureTypes, strict=True))
+    marked = [name.lower() for name in value_of(model, "categoricalCols") or []]
+    inputs |= {name: "" for name in inputs if name.lower() in marked}  # integers or strings
+    if offset := value_of(model, "offsetCol"):
+        inputs.setdefault(offset, "double")
+    return inputs

@@ -1,4 +1,4 @@
-"""Profile each column of a Parquet or CSV table."""
+"""Profile each column of a table."""
 
 import argparse
 from collections.abc import Iterator

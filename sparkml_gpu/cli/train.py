@@ -1,29 +1,23 @@
-"""Train a model on a Parquet or CSV table, and report its hold-out quality."""
+"""Train a model on a table, and report its hold-out quality."""
 
 import argparse
-import time
+import posixpath
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from pyspark.ml import evaluation
-from pyspark.sql import DataFrame, SparkSession, functions, types
+from pyspark.ml import Estimator, Transformer
+from pyspark.sql import Column, DataFrame, SparkSession
 
-from sparkml_gpu import classification, regression
-from sparkml_gpu.cli import files, stages
+from sparkml_gpu.cli import files, paths, quality, report, stages, training_plans
+from sparkml_gpu.cli.run_records import RunRecord
+from sparkml_gpu.cli.training_plans import HELD_OUT
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge
-from sparkml_gpu.spark.tree_models import TreeClassificationModel, TreeModel
+from sparkml_gpu.spark.folders import replace_folder
+from sparkml_gpu.trees.describe import leading_features
 
-_ALGORITHMS = {
-    "boosted": "BoostedTrees",
-    "forest": "RandomForest",
-    "tree": "DecisionTree",
-    "gbt": "GBT",
-}
-_MOST_INFERRED_CLASSES = 20
 _TOP_FEATURES = 10
-_HELD_OUT = "sparkml_gpu_held_out"
-_HASH_STEPS = 1_000_000
+_REPORT_FILES = "metrics.json", "report.html"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,139 +28,146 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--task", choices=("classification", "regression"), help="default: from the label"
     )
     parser.add_argument(
-        "--algorithm", choices=_ALGORITHMS, default="boosted", help="default: boosted"
+        "--algorithm", choices=training_plans.ALGORITHMS, default="boosted", help="default: boosted"
     )
-    parser.add_argument(
-        "--exclude",
-        action="append",
-        default=[],
-        metavar="COLUMN",
-        help="leave this column out of the features; repeatable",
-    )
+    files.add_repeatable(parser, "--exclude", "COLUMN", "leave this column out of the features")
+    files.add_repeatable(parser, "--stage", "JSON", "a feature stage: its class and its Params")
     parser.add_argument(
         "--holdout", type=float, default=0.2, metavar="SHARE", help="rows to test on; default: 0.2"
     )
     stages.add_param_argument(parser, "maxDepth=8")
-    parser.add_argument("--overwrite", action="store_true", help="replace the model at --model")
+    parser.add_argument(
+        "--initial-model", metavar="DIR", help="boost on from this model; it may be --model"
+    )
+    quality.add_gate_arguments(parser)
+    parser.add_argument(
+        "--report", metavar="DIR", help="write the report here too, even if a limit is missed"
+    )
+    parser.add_argument(
+        "--overwrite", action=argparse.BooleanOptionalAction, help="replace the model at --model"
+    )
 
 
 def run(spark: SparkSession, options: argparse.Namespace) -> None:
+    _check_paths(spark, options)
+    with RunRecord(options) as record:
+        predictor, held_out = _fit(spark, options, record)
+        with record.phase("evaluate"):
+            record.quality = quality.measure(predictor.model, held_out)
+        _print_results(record)
+
+        def write_reports(*folders: str | None) -> None:
+            texts = record.as_json(), report.as_html(record)
+            for folder in filter(None, folders):
+                for name, text in zip(_REPORT_FILES, texts, strict=True):
+                    paths.write_text(spark, posixpath.join(folder, name), text)
+
+        def write(folder: str) -> None:
+            with record.phase("save"):
+                predictor.save(spark, folder)
+            paths.require_free(spark, options.model, options.overwrite)  # it was, at the start
+            write_reports(folder, options.report)
+
+        if record.missed:
+            write_reports(options.report)
+            raise quality.QualityGateError(
+                f"{'; '.join(record.missed)}. Nothing at {options.model} was changed."
+            )
+        replace_folder(spark, options.model, write)
+    print(f"Saved the model to {options.model}, with {' and '.join(_REPORT_FILES)}")
+
+
+def _check_paths(spark: SparkSession, options: argparse.Namespace) -> None:
+    kept = [*files.source_paths(spark, options), options.report]
+    paths.require_outside(spark, options.model, kept)
+    paths.require_free(spark, options.model, options.overwrite)
+    if paths.exists(spark, options.model) and not stages.is_saved_stage(spark, options.model):
+        raise InputError(f"{options.model} is not a model, so it is not replaced. Check --model.")
+    for name in _REPORT_FILES if options.report else ():
+        paths.require_free(spark, posixpath.join(options.report, name), options.overwrite)
+
+
+def _fit(
+    spark: SparkSession, options: argparse.Namespace, record: RunRecord
+) -> tuple[stages.Predictor, DataFrame]:
+    """Also returns the held-out rows, as the stages leave them."""
     if not 0 <= options.holdout < 1:
         raise InputError(f"--holdout is {options.holdout}; it must be at least 0 and below 1.")
-    files.require_free(spark, options.model, options.overwrite, keep=[options.input])
-    if files.exists(spark, options.model) and not stages.is_saved_stage(spark, options.model):
-        raise InputError(f"{options.model} is not a model, so it is not replaced. Check --model.")
-    frame = files.read_input(spark, options)
-    label = bridge.find_field(frame, options.label, "--label").name
-    frame, task = _with_task(frame, label, options.task)
-
-    family = _ALGORITHMS[options.algorithm]
-    if task == "classification":
-        estimator = getattr(classification, f"{family}Classifier")(
-            predictedLabelCol="predictedLabel"
+    with record.phase("check the input"):
+        before, initial, trained = _starting_point(spark, options)
+        excluded = {name.lower() for name in options.exclude} - {options.label.lower()}
+        frame = files.read_input(
+            spark,
+            options,
+            trained,
+            is_used=lambda name: name.lower() not in excluded or stages.reads(before, name),
         )
-    else:
-        estimator = getattr(regression, f"{family}Regressor")()
-    stages.set_params(estimator.setLabelCol(label), options.param)
-    inputs = _set_features(estimator, frame, options.exclude)
-    training, held_out = _hold_out(estimator, frame, inputs, options.holdout)
+        label = bridge.find_field(frame, options.label, "--label").name
+        frame, record.task = training_plans.with_task(frame, label, options, initial)
+    record.limits = quality.limits(options, record.task)
+    estimator = training_plans.new_estimator(record.task, label, options, initial)
+    if not before:
+        training_plans.set_features(estimator, frame, options.exclude)
+    sources = training_plans.source_columns(estimator, before, frame, options.exclude)
+    offset = str(stages.value_of(estimator, "offsetCol")).lower()
+    needed = [*sources, *(name for name in frame.columns if name.lower() == offset)]
+    inputs = {name: frame.schema[name].dataType.typeName() for name in needed}
+    frame, held_out = _with_hold_out(estimator, frame, sources, options.holdout)
+    if record.limits and not options.holdout and HELD_OUT in frame.columns:
+        raise InputError("A limit on a metric needs held-out rows. Give --holdout above 0.")
 
-    started = time.perf_counter()
-    model = estimator.fit(training)
-    print(f"Trained in {time.perf_counter() - started:.1f} s. Fingerprint: {model.fingerprint}")
-    model.write().overwrite().save(options.model)
-    print(f"Saved the model to {options.model}")
-    _print_quality(model, held_out.select(*map(bridge.column, [*inputs, label])), label)
-    _print_top_features(model)
+    fitted: list[Transformer] = []
+    for stage in before:
+        with record.phase("fit the stages"):
+            fitted.append(
+                stage.fit(frame.where(~held_out)) if isinstance(stage, Estimator) else stage
+            )
+        frame = stages.transformed(fitted[-1:], frame)
+    training_plans.set_features(estimator, frame, options.exclude)
+    validates = stages.value_of(estimator, "validationIndicatorCol")
+    record.fit(estimator, frame if validates else frame.where(~held_out))
+    return stages.Predictor(fitted, record.model, inputs), frame.where(held_out)
 
 
-def _hold_out(
+def _starting_point(
+    spark: SparkSession, options: argparse.Namespace
+) -> tuple[Sequence[Any], Any, dict[str, str]]:
+    """The stages before the estimator, the model to continue, and the columns that it needs."""
+    before = [stages.feature_stage(setting) for setting in options.stage]
+    if not options.initial_model:
+        return before, None, {}
+    initial = stages.load(spark, options.initial_model, "--initial-model")
+    if before and len(before) != len(initial.stages):
+        raise InputError(
+            f"{options.initial_model} has {len(initial.stages)} feature stages, and this job has "
+            f"{len(before)}. A continued model keeps its stages; to change them, train anew."
+        )
+    if initial.stages:
+        print(f"The feature stages stay as they were fitted for {options.initial_model}")
+    if not initial.stages and not initial.model.featureTypes:
+        options.num_features = initial.model.numFeatures
+    return initial
+
+
+def _with_hold_out(
     estimator: Any, frame: DataFrame, columns: list[str], share: float
-) -> tuple[DataFrame, DataFrame]:
-    """What to fit on, and what to judge on. Boosted trees also validate on the latter."""
-    if marker := estimator._values().get("validationIndicatorCol"):
-        return frame, frame.where(bridge.column(marker))
-    # By the features, so that the split survives any order. With the label in the hash, rows that
-    # differ only in it would fall on opposite sides, which makes a good model look bad.
-    content = functions.xxhash64(*map(bridge.column, columns))
-    drawn = functions.pmod(content, functions.lit(_HASH_STEPS)) < share * _HASH_STEPS
-    if not estimator.hasParam("earlyStoppingRounds"):
-        return frame.where(~drawn), frame.where(drawn)
-    estimator.setValidationIndicatorCol(_HELD_OUT)
-    return frame.withColumn(_HELD_OUT, drawn), frame.where(drawn)
+) -> tuple[DataFrame, Column]:
+    """The frame, and which of its rows to judge on. Boosted trees also validate on those."""
+    if marker := stages.value_of(estimator, "validationIndicatorCol"):
+        return frame, bridge.column(bridge.find_field(frame, marker, "validationIndicatorCol").name)
+    if estimator.hasParam("earlyStoppingRounds"):
+        estimator.setValidationIndicatorCol(HELD_OUT)
+    drawn = training_plans.is_held_out(frame, columns, share)
+    return frame.withColumn(HELD_OUT, drawn), bridge.column(HELD_OUT)
 
 
-def _with_task(frame: DataFrame, label: str, task: str | None) -> tuple[DataFrame, str]:
-    """Class labels other than 0, 1, 2 and so on become text, which names the classes."""
-    values, kind = bridge.column(label), frame.schema[label].dataType
-    seen: list[Any] = []
-    inferred, reason = "classification", f"has type {kind.simpleString()}"
-    if isinstance(kind, types.NumericType):
-        distinct = frame.select(values.cast("double").alias("value")).distinct().dropna()
-        seen = sorted(row[0] for row in distinct.head(_MOST_INFERRED_CLASSES + 1))
-        if len(seen) <= _MOST_INFERRED_CLASSES and all(value.is_integer() for value in seen):
-            reason = f"has only {len(seen)} different whole numbers"
-        else:
-            inferred, reason = "regression", "has many or fractional values"
-    print(
-        f"Task: {task}" if task else f"Task: {inferred}, as '{label}' {reason} (--task overrides)"
-    )
-    task = task or inferred
-    if task == "classification" and (not seen or seen != list(range(len(seen)))):
-        known = functions.when(~functions.isnan(values), values) if seen else values
-        frame = frame.withColumn(label, known.cast("string"))
-    return frame, task
-
-
-def _set_features(estimator: Any, frame: DataFrame, excluded: list[str]) -> list[str]:
-    """Unless a Param says otherwise, the features are all columns without another use."""
-    if estimator.isSet("featuresCol"):
-        return [bridge.find_field(frame, estimator.getFeaturesCol(), "featuresCol").name]
-    if not estimator.isSet("featuresCols"):
-        roles = ("labelCol", "weightCol", "validationIndicatorCol")
-        used = {role: name for role, name in estimator._values().items() if role in roles and name}
-        left_out = {bridge.find_field(frame, name, role).name for role, name in used.items()}
-        left_out |= {field.name for field in bridge.find_fields(frame, excluded, "--exclude")}
-        estimator.setFeaturesCols([name for name in frame.columns if name not in left_out])
-    fields = bridge.find_fields(frame, estimator.getFeaturesCols(), "featuresCols")
-    return [field.name for field in fields]
-
-
-def _print_quality(model: TreeModel, held_out: DataFrame, label: str) -> None:
-    outputs = ("predictionCol", "rawPredictionCol", "probabilityCol", "predictedLabelCol")
-    renamed = {
-        model.getParam(name): f"{_HELD_OUT}_{name}" for name in outputs if model.hasParam(name)
-    }
-    truth = bridge.column(label)
-    columns = [functions.col(f"{_HELD_OUT}_predictionCol").alias("prediction")]
-    judges: dict[str, evaluation.Evaluator] = {
-        "RMSE": evaluation.RegressionEvaluator(),
-        "R2": evaluation.RegressionEvaluator(metricName="r2"),
-    }
-    if isinstance(model, TreeClassificationModel):
-        judges = {"accuracy": evaluation.MulticlassClassificationEvaluator(metricName="accuracy")}
-        if model.numClasses == 2:
-            judges = {"AUC": evaluation.BinaryClassificationEvaluator(), **judges}
-            # A single tree's raw prediction is a count, which does not rank rows.
-            columns.append(functions.col(f"{_HELD_OUT}_probabilityCol").alias("rawPrediction"))
-        if isinstance(held_out.schema[label].dataType, types.StringType):
-            truth = functions.array_position(functions.lit(model.labels), truth) - 1
-    scored = model.transform(held_out, renamed).select(
-        truth.cast("double").alias("label"), *columns
-    )
-    if n_rows := scored.cache().count():
-        figures = ", ".join(
-            f"{name} {judge.evaluate(scored):.4f}" for name, judge in judges.items()
-        )
-        print(f"Hold-out ({n_rows:,} rows): {figures}")
+def _print_results(record: RunRecord) -> None:
+    if n_rows := record.quality.n_rows:
+        figures = quality.in_order(record.quality.figures)
+        shown = ", ".join(f"{quality.METRICS[name].title} {value:.4f}" for name, value in figures)
+        print(f"Hold-out ({n_rows:,} rows): {shown}")
     else:
         print("No rows were held out, so quality is not measured.")
-    scored.unpersist()
-
-
-def _print_top_features(model: TreeModel) -> None:
-    shares = model.featureImportances.toArray()
     print("Top features, by share of gain:")
-    for feature in np.argsort(-shares, kind="stable")[:_TOP_FEATURES]:
-        if shares[feature]:
-            print(f"  {shares[feature]:6.1%}  {model.featureNames[feature]}")
+    for name, share in leading_features(record.model._ensemble, _TOP_FEATURES):
+        print(f"  {share:6.1%}  {name}")

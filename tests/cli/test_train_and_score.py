@@ -6,67 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from sparkml_gpu.cli import main
-
-QUICK = ["--param", "maxIter=5", "--param", "stepSize=0.5"]
-
-
-def sales(n_rows=300):
-    rng = np.random.default_rng(0)
-    shop = rng.choice(["north", "south, old", 'the "new"'], n_rows)
-    price = rng.integers(1, 400, n_rows) / 4
-    return {
-        "shop": shop.tolist(),
-        "unit.price": [None if i % 9 == 0 else each for i, each in enumerate(price.tolist())],
-        "day": (np.datetime64("2024-01-01") + rng.integers(0, 90, n_rows)).tolist(),
-        "sold": np.where((shop == "north") | (price < 10), "yes", "no").tolist(),
-    }
-
-
-def write_csv(path, table, missing="", before="", encoding="utf-8", **dialect):
-    with open(path, "w", newline="", encoding=encoding) as file:
-        file.write(before)
-        rows = [
-            [missing if cell is None else cell for cell in row]
-            for row in zip(*table.values(), strict=True)
-        ]
-        csv.writer(file, **dialect).writerows(
-            [list(table), *rows[:5], [], [""] * len(table), *rows[5:]]
-        )
-    return path
-
-
-@pytest.fixture
-def run(spark, capsys):
-    def command(*arguments, code=0):
-        assert main(list(map(str, arguments))) == code, capsys.readouterr().err
-        shown = capsys.readouterr()
-        return shown.out + shown.err
-
-    return command
-
-
-@pytest.fixture
-def train(run, tmp_path):
-    def command(path, *more, label="sold", code=0):
-        return run(
-            "train",
-            "--input",
-            path,
-            "--label",
-            label,
-            "--model",
-            tmp_path / "model",
-            *QUICK,
-            *more,
-            code=code,
-        )
-
-    return command
-
-
-def fingerprint(shown):
-    return re.search(r"Fingerprint: (\w+)", shown)[1]
+from tests.cli.tables import fingerprint, sales, write_csv
 
 
 def test_parquet_and_csv_give_one_model_which_scores_both(run, train, tmp_path):
