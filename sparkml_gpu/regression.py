@@ -15,7 +15,8 @@ from sparkml_gpu.spark.mllib_trees import (
     mean_loss_by_round,
 )
 from sparkml_gpu.spark.params import setter
-from sparkml_gpu.spark.tree_models import Output, TreeRegressionModel, scalar
+from sparkml_gpu.spark.result_columns import Result
+from sparkml_gpu.spark.tree_models import Output, TreeRegressionModel
 
 __all__ = [
     "BoostedTreesRegressionModel",
@@ -55,7 +56,7 @@ class DecisionTreeRegressionModel(
         if not (name := self._optional(self.varianceCol)):
             return super()._outputs()
         prediction, *others = super()._outputs()
-        variance = by_tree_output("impurity", 1, lambda scores, at: [scalar(name, scores, at)])
+        variance = by_tree_output("impurity", Result(name))
         return [prediction, variance, *others]
 
 

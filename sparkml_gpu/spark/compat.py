@@ -37,6 +37,11 @@ def collect_arrow(frame: DataFrame) -> pa.Table:
     return pa.Table.from_pylist([row.asDict(recursive=True) for row in frame.collect()])
 
 
+def has_arrow_udf() -> bool:
+    """Spark 4.1. Before it, a UDF goes through pandas and cannot return vectors."""
+    return hasattr(functions, "arrow_udf")
+
+
 def batch_udf(
     frame: DataFrame, function: BatchFunction, result_type: DataType, columns: list[Column]
 ) -> Column:
@@ -46,7 +51,7 @@ def batch_udf(
     if _has_udt(result_type) or _has_udt(frame.schema):
         frame.sparkSession.conf.set(_COLUMNAR_INPUT, "false")
     rows, function = functions.struct(*columns), within_plan_limit(frame.sparkSession, function)
-    if hasattr(functions, "arrow_udf"):  # Spark 4.1
+    if has_arrow_udf():
 
         def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
             return function(batches)
@@ -71,7 +76,7 @@ def with_batch_column(
 
     Before Spark 4.1 the price is that the frame's other columns cross to Python too.
     """
-    if hasattr(functions, "arrow_udf"):
+    if has_arrow_udf():
         return frame.withColumn(result.name, batch_udf(frame, function, result.dataType, columns))
     names = [f"c{at}" for at in range(len(frame.columns) + 1)]  # mapInArrow trips on dots
     function = within_plan_limit(frame.sparkSession, function)

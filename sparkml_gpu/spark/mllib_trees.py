@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import DenseVector, Vector
 from pyspark.sql import Column, DataFrame, functions, types
 
@@ -13,8 +14,9 @@ from sparkml_gpu.devices.tree_data import RawRows
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge
 from sparkml_gpu.spark.mllib_params import CartParams, CartSetters
+from sparkml_gpu.spark.result_columns import Result
 from sparkml_gpu.spark.tree_estimators import M, TreeEstimator
-from sparkml_gpu.spark.tree_models import Output, TreeModel, scalar, vector
+from sparkml_gpu.spark.tree_models import Output, TreeModel
 from sparkml_gpu.trees.cart import CartSettings
 from sparkml_gpu.trees.model import History, Tree
 from sparkml_gpu.trees.scoring import Scorer
@@ -29,8 +31,13 @@ class CartEstimator(TreeEstimator[M], CartSetters):
         return self._settings(CartSettings, algorithm=self._algorithm)
 
 
-def by_tree_output(what: str, width: int, columns: Any) -> Output:
-    return Output(width, partial(Scorer.by_tree, what=what), columns)
+def by_tree_output(what: str, result: Result) -> Output:
+    return Output(partial(_by_tree, what, result.size is None), [result])
+
+
+def _by_tree(what: str, single: bool, scorer: Scorer, rows: RawRows) -> list[HostArray]:
+    found = scorer.by_tree(rows, what)
+    return [found[:, 0] if single else found]
 
 
 def _leaf_attribute(tree: Tree) -> dict[str, object]:
@@ -53,7 +60,7 @@ class SingleTreeModel(TreeModel, CartParams):
     def _outputs(self) -> list[Output]:
         name = self.getLeafCol()
         attribute = {"type": "nominal", **_leaf_attribute(self._ensemble.trees[0])}
-        own = by_tree_output("leaf", 1, lambda scores, at: [scalar(name, scores, at, attribute)])
+        own = by_tree_output("leaf", Result(name, None, attribute))
         return [*super()._outputs(), *[own] * bool(name)]
 
 
@@ -87,11 +94,8 @@ class TreeEnsembleModel(TreeModel, CartParams):
         if not (name := self.getLeafCol()):
             return super()._outputs()
         slots = [{"idx": i, **_leaf_attribute(tree)} for i, tree in enumerate(self._ensemble.trees)]
-
-        def columns(scores: Column, at: int) -> list[tuple[str, Column]]:
-            return [vector(name, scores, at, len(slots), attrs={"nominal": slots})]
-
-        return [*super()._outputs(), by_tree_output("leaf", len(slots), columns)]
+        leaves = Result(name, len(slots), {"attrs": {"nominal": slots}})
+        return [*super()._outputs(), by_tree_output("leaf", leaves)]
 
 
 def numbered_labels(model: TreeModel, frame: DataFrame) -> Column:
@@ -117,11 +121,9 @@ def mean_loss_by_round(model: TreeEnsembleModel, frame: DataFrame, loss: str) ->
         else functions.lit(1.0)
     )
     name = f"{model.uid}_margins"
-
-    def columns(scores: Column, at: int) -> list[tuple[str, Column]]:
-        return [(name, scores.alias(name))]
-
-    scored = model._with_outputs(frame, [Output(model.getNumTrees, _running_margins, columns)])
+    scored = model._with_outputs(
+        frame, [Output(_running_margins, [Result(name, model.getNumTrees)])]
+    )
     label, margin = functions.col("label"), functions.col("col")
     against = -2 * (2 * label - 1) * margin
     losses = {
@@ -136,7 +138,7 @@ def mean_loss_by_round(model: TreeEnsembleModel, frame: DataFrame, loss: str) ->
     rows = scored.select(
         numbered_labels(model, frame).alias("label"),
         weight.alias("weight"),
-        functions.posexplode(bridge.column(name)),
+        functions.posexplode(vector_to_array(bridge.column(name))),
     )
     unusable = label.isNull() | functions.col("weight").isNull()
     mean = functions.try_divide(
@@ -151,5 +153,5 @@ def mean_loss_by_round(model: TreeEnsembleModel, frame: DataFrame, loss: str) ->
     return [row[1] for row in by_round]
 
 
-def _running_margins(scorer: Scorer, rows: RawRows) -> HostArray:
-    return np.cumsum(scorer.by_tree(rows, "addend"), axis=1)
+def _running_margins(scorer: Scorer, rows: RawRows) -> list[HostArray]:
+    return [np.cumsum(scorer.by_tree(rows, "addend"), axis=1)]

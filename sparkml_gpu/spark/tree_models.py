@@ -8,18 +8,15 @@ import numpy as np
 import pyarrow as pa
 from pyspark.ml import Model
 from pyspark.ml.classification import ProbabilisticClassificationModel
-from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import DenseVector, SparseVector, Vector
 from pyspark.ml.regression import RegressionModel
 from pyspark.sql import Column, DataFrame, Row, functions
-from pyspark.sql.types import ArrayType, DoubleType
 
-from sparkml_gpu.arrays.columns import write_lists
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.tree_data import RawRows
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge, tree_columns
-from sparkml_gpu.spark.compat import batch_udf
+from sparkml_gpu.spark.result_columns import Result, with_results
 from sparkml_gpu.spark.tasks import task_device
 from sparkml_gpu.spark.tree_exports import TreeExports
 from sparkml_gpu.spark.tree_params import ClassParams, TreeParams
@@ -29,24 +26,14 @@ from sparkml_gpu.trees.features import OFFSET_FIELD, Features
 from sparkml_gpu.trees.storage import dump_ensemble, load_ensemble
 from sparkml_gpu.trees.trials import scoring_trial
 
+Computation = Callable[[scoring.Scorer, RawRows], list[HostArray]]
+
 
 class Output(NamedTuple):
-    """Some numbers that tasks compute for each row, and the columns that are made of them."""
+    """Some columns that are computed together."""
 
-    width: int
-    compute: Callable[[scoring.Scorer, RawRows], HostArray]  # travels to the tasks
-    columns: Callable[[Column, int], list[tuple[str, Column]]]  # from an array, and where it starts
-
-
-def scalar(name: str, scores: Column, at: int, attribute: object = None) -> tuple[str, Column]:
-    return name, scores[at].alias(name, metadata={"ml_attr": attribute} if attribute else None)
-
-
-def vector(
-    name: str, scores: Column, at: int, size: int, **attributes: object
-) -> tuple[str, Column]:
-    values = array_to_vector(functions.slice(scores, at + 1, size))
-    return name, values.alias(name, metadata={"ml_attr": {"num_attrs": size, **attributes}})
+    compute: Computation  # travels to the tasks
+    results: list[Result]
 
 
 class TreeStage(TreeParams):
@@ -116,20 +103,11 @@ class TreeModel(TreeExports, Model, TreeStage):
         return scored
 
     def _with_outputs(self, dataset: DataFrame, outputs: Sequence[Output]) -> DataFrame:
-        """In one pass over the rows. A column with an empty name is left out."""
         features, packed = self._feature_columns(dataset)
         tree_columns.require_same_features(self._ensemble, features)
-        scratch, at, named = f"{self.uid}_scores", 0, []
-        for output in outputs:
-            named += [each for each in output.columns(bridge.column(scratch), at) if each[0]]
-            at += output.width
-        bridge.require_new_columns(dataset, [name for name, _ in named])
         computations, offset = [each.compute for each in outputs], self._setting("offsetCol")
         score = partial(_score, self._dump_data(), self.getDevice(), offset, computations)
-        scored = dataset.withColumn(
-            scratch, batch_udf(dataset, score, ArrayType(DoubleType(), False), packed)
-        )
-        return scored.select("*", *(column for _, column in named)).drop(scratch)
+        return with_results(dataset, score, packed, [r for each in outputs for r in each.results])
 
     def _one_row(self, value: Any) -> tuple[scoring.Scorer, RawRows]:
         scorer, features = self._cpu_scorer(), self._ensemble.features
@@ -157,12 +135,10 @@ class TreeModel(TreeExports, Model, TreeStage):
 class TreeRegressionModel(TreeModel, RegressionModel[Any]):
     def predict(self, value: Any) -> float:
         """For one vector or, with featuresCols, one Row, dict or list. Runs on the driver's CPU."""
-        return float(_predictions(*self._one_row(value))[0, 0])
+        return float(_predictions(*self._one_row(value))[0][0])
 
     def _outputs(self) -> list[Output]:
-        name = self.getPredictionCol()
-        own = Output(1, _predictions, lambda scores, at: [scalar(name, scores, at)])
-        return [own, *super()._outputs()]
+        return [Output(_predictions, [Result(self.getPredictionCol())]), *super()._outputs()]
 
 
 class TreeClassificationModel(TreeModel, ClassParams, ProbabilisticClassificationModel):
@@ -189,45 +165,45 @@ class TreeClassificationModel(TreeModel, ClassParams, ProbabilisticClassificatio
         return DenseVector(scoring.probabilities(self._ensemble, self._margins_of(value))[0])
 
     def _outputs(self) -> list[Output]:
-        compute = partial(_class_scores, self._checked_thresholds(self.numClasses))
-        return [Output(1 + 2 * self.numClasses, compute, self._class_columns), *super()._outputs()]
-
-    def _class_columns(self, scores: Column, at: int) -> list[tuple[str, Column]]:
-        size, text_name = self.numClasses, self._optional(self.predictedLabelCol) or ""
-        text = (
-            functions.get(functions.lit(self.labels), scores[at].cast("int"))
-            if text_name
-            else scores
-        )
-        return [
-            vector(self.getRawPredictionCol(), scores, at + 1, size),
-            vector(self.getProbabilityCol(), scores, at + 1 + size, size),
-            scalar(self.getPredictionCol(), scores, at, {"type": "nominal", "num_vals": size}),
-            (text_name, text.alias(text_name)),
+        size = self.numClasses
+        results = [
+            Result(self.getRawPredictionCol(), size),
+            Result(self.getProbabilityCol(), size),
+            Result(self.getPredictionCol(), None, {"type": "nominal", "num_vals": size}),
+            Result(self._optional(self.predictedLabelCol) or ""),  # a number, until `_transform`
         ]
+        compute = partial(_class_scores, self._checked_thresholds(size))
+        return [Output(compute, results), *super()._outputs()]
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        scored = super()._transform(dataset)
+        if not (name := self._optional(self.predictedLabelCol)):
+            return scored
+        number = bridge.column(name).cast("int")
+        return scored.withColumn(name, functions.get(functions.lit(self.labels), number))
 
 
-def _predictions(scorer: scoring.Scorer, rows: RawRows) -> HostArray:
-    return scoring.predicted_numbers(scorer.model, scorer.margins(rows))
+def _predictions(scorer: scoring.Scorer, rows: RawRows) -> list[HostArray]:
+    return [scoring.predicted_numbers(scorer.model, scorer.margins(rows))[:, 0]]
 
 
 def _class_scores(
     thresholds: Sequence[float] | None, scorer: scoring.Scorer, rows: RawRows
-) -> HostArray:
+) -> list[HostArray]:
     margins = scorer.margins(rows)
     chances = scoring.probabilities(scorer.model, margins)
     classes = scoring.predicted_classes(chances, thresholds)
-    return np.column_stack([classes, scoring.raw_predictions(scorer.model, margins), chances])
+    return [scoring.raw_predictions(scorer.model, margins), chances, classes, classes]
 
 
 def _score(
     data: bytes,
     requested_device: str,
     offset: str | None,
-    computations: Sequence[Callable[[scoring.Scorer, RawRows], HostArray]],
+    computations: Sequence[Computation],
     batches: Iterator[pa.StructArray],
-) -> Iterator[pa.Array]:
+) -> Iterator[list[HostArray]]:
     with task_device(requested_device, scoring_trial) as (device, _):
         scorer = scoring.Scorer(load_ensemble(data), device)
         for rows in scorer.blocks(map(pa.RecordBatch.from_struct_array, batches), offset):
-            yield write_lists(np.hstack([compute(scorer, rows) for compute in computations]))
+            yield [array for compute in computations for array in compute(scorer, rows)]

@@ -15,7 +15,9 @@ def as_vector(row, sparse):
 def frame_of(spark, table, encoding="dense", partitions=2):
     """Columns id, features, label, and w, held_out and exposure where the table has them."""
     nominal = [{"idx": feature, "num_vals": count} for feature, count in table.n_codes.items()]
-    metadata = {"ml_attr": {"attrs": {"nominal": nominal}, "num_attrs": table.x.shape[1]}}
+    metadata = {
+        "ml_attr": {"attrs": {"nominal": nominal} if nominal else {}, "num_attrs": table.x.shape[1]}
+    }
     sparse = {"dense": [False], "sparse": [True], "mixed": [True, False, True]}[encoding]
     columns = {
         "id": (types.LongType(), range(len(table.x))),
