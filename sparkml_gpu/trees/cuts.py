@@ -187,8 +187,8 @@ def _cut(entries: _Entries, owned: HostArray, limits: HostArray, as_mllib: bool)
         span = slice(starts[i], starts[i + 1])
         order = np.argsort(values[span])
         values[span], weights[span] = values[span][order], weights[span][order]
-    cuts = np.empty(len(values))
-    sizes = choose_cuts(starts, values, weights, limits, as_mllib, cuts)
+    cuts, sizes = np.empty(len(values)), np.empty(len(limits), np.int64)
+    choose_cuts(starts, values, weights, limits, as_mllib, cuts, sizes)
     return pack_bundle({"sizes": sizes, "cuts": cuts[: sizes.sum()]})
 
 

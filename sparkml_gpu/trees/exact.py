@@ -40,11 +40,15 @@ class ExactFinder(SplitFinder):
         presorted = np.empty((len(self._numeric), n_rows), np.int64)
         tables = [np.empty(0)] * len(binned.kinds)
         n_cells = np.diff(binned.cell_starts)
+        by_feature = np.empty(data.values.shape[::-1])
+        for top in range(0, n_rows, 4096):  # NumPy transposes faster within the cache
+            by_feature[:, top : top + 4096] = data.values[top : top + 4096].T
         for entries, feature in zip(presorted, self._numeric, strict=True):
-            order, ranks, tables[feature] = _rank(np.ascontiguousarray(data.values[:, feature]))
+            order, ranks, tables[feature] = _rank(by_feature[feature])
             entries[:] = ranks << 32 | order
             self.ranks[order, feature] = ranks
             n_cells[feature] = len(tables[feature]) + 1
+        del by_feature
 
         by_rank = binned._replace(
             cell_starts=offsets_from_lengths(n_cells),
@@ -109,11 +113,19 @@ class ExactFinder(SplitFinder):
 
 def _rank(values: HostArray) -> tuple[HostArray, HostArray, HostArray]:
     """The rows in order of value, the rank of each of those, and the distinct values."""
-    missing = np.isnan(values)
-    present = np.flatnonzero(~missing)
-    present = present[np.argsort(values[present])]
-    ordered = values[present] + 0.0  # one zero
-    is_new = np.ones(len(ordered), bool)
-    is_new[1:] = ordered[1:] != ordered[:-1]
-    ranks = np.append(np.cumsum(is_new) - 1, np.full(missing.sum(), is_new.sum()))
-    return np.append(present, np.flatnonzero(missing)), ranks, ordered[is_new]
+    n_present = len(values) - np.count_nonzero(missing := np.isnan(values))
+    values = values + 0.0  # one zero
+    values[missing] = np.nan  # without a sign, so that it comes last
+    # Sorting integers is several times faster than argsort, so the row replaces a key's last bits.
+    bits, row_mask = values.view(np.int64), (1 << len(values).bit_length()) - 1
+    keys = (bits ^ (bits >> 63 & np.iinfo(np.int64).max)) & ~row_mask | np.arange(len(values))
+    keys.sort()
+    order = keys & row_mask
+    ordered = values.take(order[:n_present])
+    if (ordered[1:] < ordered[:-1]).any():  # those bits mattered
+        moves = np.argsort(ordered, kind="stable")
+        order[:n_present], ordered = order[moves], ordered[moves]
+    is_new = np.zeros(len(values), bool)
+    is_new[1:n_present] = ordered[1:] != ordered[:-1]
+    is_new[:1] = is_new[n_present : n_present + 1] = True
+    return order, np.cumsum(is_new) - 1, ordered[is_new[:n_present]]

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching
+from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,6 +28,7 @@ def kernel(function: Function) -> Function:
     dispatcher = numba.njit(**_OPTIONS)(function)
     if _cache_folder(function.__module__.rpartition(".")[0]) is not None:
         dispatcher._cache = _Cache(function)
+        dispatcher.compile = functools.partial(_compile_once, dispatcher, dispatcher.compile)
     return cast(Function, dispatcher)
 
 
@@ -38,6 +40,18 @@ def helper(function: Function) -> Function:
     """
     decorate = numba.njit(forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
     return cast(Function, decorate(function))
+
+
+def _compile_once(dispatcher: Any, compile_: Callable[[Any], Any], signature: Any) -> Any:
+    """Of the processes on a machine that need a kernel, one compiles it and the rest load it.
+
+    Unlocked, two could also give one file name to different signatures.
+    """
+    path = Path(dispatcher._cache.cache_path, f"{dispatcher.__name__}.lock")
+    with global_compiler_lock, contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            fcntl.flock(stack.enter_context(open(path, "w")), fcntl.LOCK_EX)
+        return compile_(signature)
 
 
 @functools.cache
@@ -90,8 +104,6 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _CacheImpl
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        # Unlocked, two workers can give one file name to different signatures. A read-only
-        # folder, as in an image with precompiled kernels, still serves what it holds.
-        with contextlib.suppress(OSError), open(Path(self.cache_path, "lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        # A read-only folder, as in an image with precompiled kernels, still serves what it holds.
+        with contextlib.suppress(OSError):
             super().save_overload(signature, compiled)

@@ -126,8 +126,9 @@ def complete_zero_bins(
 def with_siblings(
     built: HostArray, parents: HostArray, parent_slots: HostArray, both: HostArray
 ) -> None:
+    """Each histogram is one row."""
     for node in range(len(built)):
-        child, parent = built[node].reshape(-1), parents[parent_slots[node]].reshape(-1)
-        copy, sibling = both[2 * node].reshape(-1), both[2 * node + 1].reshape(-1)
+        child, parent = built[node], parents[parent_slots[node]]
+        copy, sibling = both[2 * node], both[2 * node + 1]
         for i in range(len(child)):
             copy[i], sibling[i] = child[i], parent[i] - child[i]

@@ -217,7 +217,8 @@ class CpuTreeKernels(TreeKernels):
         self, built: HostArray, parents: HostArray, parent_slots: HostArray
     ) -> HostArray:
         both = np.empty((2 * len(built), *built.shape[1:]), np.int64)
-        histograms.with_siblings(built, parents, parent_slots, both)
+        flat = [each.reshape(len(each), built[0].size) for each in (built, parents, both)]
+        histograms.with_siblings(flat[0], flat[1], parent_slots, flat[2])
         return both
 
     def search(
@@ -238,7 +239,9 @@ class CpuTreeKernels(TreeKernels):
             span = slice(start, stop)
             given = sums[span], layout.host, *features, totals[span], chosen[span], rule
             if rule.criterion == NEWTON:
-                search.search(*given, constraints and constraints.of(span), best[span])
+                orders = np.empty((2, 64 * mask_words), np.int64) if mask_words else None
+                limits = constraints and constraints.of(span)
+                search.search(*given, limits, np.empty(64 * mask_words), orders, best[span])
             else:
                 class_search.search_classes(*given, best[span])
 

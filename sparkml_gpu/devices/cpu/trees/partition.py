@@ -1,7 +1,7 @@
 """Moves rows between the nodes of a `Partition`.
 
-A row is written at one end of the free space, chosen by arithmetic, so no branch depends on the
-data.
+A row is written at both ends of the free space and one end advances, so no branch depends on
+the data.
 """
 
 import numpy as np
@@ -73,7 +73,8 @@ def split_rows(
                 left = 1 - meets_mask(members, row, first_word, stop_word, masks, mask_start)
             else:
                 left = has_bit(masks, mask_start, bin_)
-            rows[np.uint64(high + ((low - high) & -left))] = row
+            rows[np.uint64(low)] = row
+            rows[np.uint64(high)] = row
             low += left
             high += left - 1
         child = split[LEFT_CHILD]

@@ -51,15 +51,17 @@ def search(
     allowed: HostArray,
     rule: SplitRule,
     limits: Constraints | None,
+    keys: HostArray,
+    orders: HostArray | None,
     best: HostArray,
 ) -> None:
-    """`allowed` has no columns where every feature is; `best` starts as zeros."""
+    """`allowed` has no columns where every feature is; `best` starts as zeros.
+
+    `keys` and `orders` are room for sorting categories, which is not compiled where there are none.
+    """
     n_planes = histograms.shape[1]
     counted = np.int64(n_planes > 1)  # without a plane of counts, they all read as 0
     first_mask = LEFT_SUMS + 2 * n_planes
-    most_categories = 64 * (best.shape[1] - first_mask)
-    keys = np.empty(most_categories, np.float64)
-    orders = np.empty((2, most_categories), np.int64)
     for node in range(len(histograms)):
         sums, counts, record = histograms[node, 0], histograms[node, n_planes - 1], best[node]
         total_g, total_h = totals[node, 0, 0], totals[node, 0, 1]
@@ -75,7 +77,7 @@ def search(
             size = n_bins
             missing_g, missing_h = sums[first + n_bins, 0], sums[first + n_bins, 1]
             missing_n = counted * counts[first + n_bins, 0]
-            if categorical:
+            if orders is not None and categorical:
                 size = order_categories(histograms[node], first, n_bins, rule, keys, orders)
                 missing_g, missing_h, missing_n = total_g, total_h, total_n
                 for step in range(size):
@@ -87,7 +89,9 @@ def search(
             below_g = below_h = below_n = 0
             best_step = -1
             for step in range(size):
-                cell = np.uint64(first + (orders[0, step] if categorical else step))
+                cell = np.uint64(first + step)
+                if orders is not None and categorical:
+                    cell = np.uint64(first + orders[0, step])
                 count = counted * counts[cell, 0]
                 if (sums[cell, 1] | count) == 0:
                     continue
@@ -117,5 +121,5 @@ def search(
             record[GAIN], record[FEATURE], record[BIN] = bits_of(best_gain), feature, best_step
             for word in range(first_mask, len(record)):
                 record[word] = 0
-            if categorical:
+            if orders is not None and categorical:
                 write_mask(record, first_mask, n_bins, orders[0], size)

@@ -13,7 +13,7 @@ from sparkml_gpu.devices.cpu.jit import kernel
 from sparkml_gpu.devices.tree_data import IMPORTED_ZERO, MISSING_RIGHT, BinLayout, Forest
 
 _MOST_NODES = 256  # a row's node is one byte
-_TILE_ROWS = 512
+_TILE_ROWS = 2048
 
 
 class RankedForest(NamedTuple):

@@ -66,12 +66,12 @@ def _between(low: float, high: float) -> float:
 
 
 @helper
-def _light_stride(weights: HostArray, size: int, limit: int) -> float:
+def _light_stride(weights: HostArray, limit: int) -> float:
     """The weight of a bin, once each value of two strides or more has taken two bins."""
     stride = np.inf
     for _ in range(8):
         light_weight = n_heavy = 0
-        for i in range(size):
+        for i in range(len(weights)):
             if weights[i] >= 2 * stride:
                 n_heavy += 1
             else:
@@ -90,20 +90,20 @@ def choose_cuts(
     limits: HostArray,
     as_mllib: bool,
     cuts: HostArray,
-) -> HostArray:
+    n_cuts: HostArray,
+) -> None:
     """Cuts each feature's ascending values into at most its limit of bins of like weight.
 
-    A heavy value gets a bin to itself, unless the rule is MLlib's.
-    Writes the cuts end to end and returns how many each
-    feature has. Overwrites `values` and `weights`.
+    A heavy value gets a bin to itself, unless the rule is MLlib's. Writes the cuts end to end, and
+    how many each feature has. Overwrites `values` and `weights`.
     """
-    n_cuts = np.empty(len(limits), np.int64)
     end = 0
     for feature in range(len(limits)):
         value = values[starts[feature] : starts[feature + 1]]
         weight = weights[starts[feature] : starts[feature + 1]]
-        size = 0
+        size = total = 0
         for i in range(len(value)):
+            total += weight[i]
             if size and value[i] == value[size - 1]:
                 weight[size - 1] += weight[i]
             else:
@@ -112,9 +112,9 @@ def choose_cuts(
         limit, first = limits[feature], end
         stride, cap = 0.0, 0.0  # a value at the cap is heavy
         if size > limit and as_mllib:
-            stride, cap = weight[:size].sum() / limit, np.inf
+            stride, cap = total / limit, np.inf
         elif size > limit:
-            stride = _light_stride(weight, size, limit)
+            stride = _light_stride(weight[:size], limit)
             cap = 2 * stride
         below, target = 0.0, stride
         for i in range(size - 1):
@@ -126,4 +126,3 @@ def choose_cuts(
                 end += 1
                 target = target + stride if as_mllib else max(target + stride, below + stride / 2)
         n_cuts[feature] = end - first
-    return n_cuts
