@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +10,8 @@ import numpy as np
 from sparkml_gpu.devices.base import DeviceArray
 from sparkml_gpu.devices.reduction_kernels import States
 from sparkml_gpu.errors import InputError
+
+_CACHED_OUTPUTS = 1 << 15  # finished at a time, so that the steps between stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,16 @@ class Op:
     def value(self, folded: Folded, dtype: np.dtype[Any]) -> DeviceArray:
         """The result for input of type `dtype`."""
         with np.errstate(all="ignore"):
-            return self.finish(folded).astype(self.result_type(dtype), copy=False)
+            first = folded.states[self.folds[0]][0]
+            if folded.xp is not np or first.size <= _CACHED_OUTPUTS:
+                return self.finish(folded).astype(self.result_type(dtype), copy=False)
+            result = np.empty(first.size, self.result_type(dtype))
+            flat = {fold: folded.states[fold].reshape(-1, first.size) for fold in self.folds}
+            for start in range(0, first.size, _CACHED_OUTPUTS):
+                some = slice(start, start + _CACHED_OUTPUTS)
+                states = {fold: state[:, some] for fold, state in flat.items()}
+                result[some] = self.finish(replace(folded, states=states))
+            return result.reshape(first.shape)
 
 
 def centred_squares(xp: Any, moments: DeviceArray) -> DeviceArray:

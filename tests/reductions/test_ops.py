@@ -304,3 +304,12 @@ def test_bad_input_is_named(call, message):
 def test_docstring_examples():
     results = doctest.testmod(api)
     assert (results.failed, results.attempted) == (0, 2)
+
+
+def test_many_outputs_are_finished_in_pieces():
+    x = np.random.default_rng(0).normal(size=(3, 7, 10_001)).astype(np.float32)
+    names = ["mean", "std", "argmax", "any", "min"]
+    for name, found in reduce(x, names, axis=0).items():
+        expected = getattr(np, name)(x, axis=0)
+        assert found.dtype == expected.dtype
+        np.testing.assert_allclose(found, expected, atol=1e-6)
