@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.evaluation import BinaryClassificationEvaluator, RegressionEvaluator
 from pyspark.ml.feature import StringIndexer, VectorAssembler
@@ -299,6 +300,17 @@ def test_a_sample_of_format_1_loads(spark):
     assert model.getFeaturesCols() == ["id", "kind"]
     for row, raw in expected["rawPredictions"]:
         assert model.predictRaw(row).tolist() == raw
+
+
+def test_a_sample_of_format_2_loads(spark):
+    """Tweedie trees with an offset, on top of trees from XGBoost."""
+    model = BoostedTreesRegressionModel.load(str(SAVED / "v2" / "boosted"))
+    expected = json.loads((SAVED / "v2" / "boosted.json").read_text())
+    assert model.fingerprint == expected["fingerprint"]
+    assert model.validationScores == expected["validationScores"]
+    rows = scipy.sparse.csr_matrix(expected["rows"])
+    found = model.predict_array(rows, offset=0.5)
+    np.testing.assert_allclose(found, expected["predictions"], rtol=1e-14)
 
 
 def test_a_wrong_newer_or_damaged_save_is_refused(spark, tmp_path):

@@ -107,7 +107,7 @@ print(load_model({str(tmp_path)!r}).fingerprint)
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"formatVersion": 2}, "format version 2"),
+        ({"formatVersion": 99}, "format version 99"),
         ({"dataSha256": "0"}, "damaged"),
         ({"class": "pyspark.ml.pipeline.PipelineModel"}, "under stages/"),
         ({"class": "org.apache.spark.ml.regression.GBTRegressionModel"}, "cannot be read"),
