@@ -1,8 +1,6 @@
 """Hold-out quality of random forests beside MLlib's, over seeds, on a folder of real tables."""
 
-import argparse
 import sys
-from pathlib import Path
 
 import numpy as np
 from pyspark.ml import classification as stock_classification
@@ -10,7 +8,7 @@ from pyspark.ml import regression as stock_regression
 from pyspark.ml.feature import VectorAssembler
 
 from benchmarks.harness import local_spark
-from benchmarks.quality import CASES, frames_of, judge, load, scores_of
+from benchmarks.quality import CASES, folder_argument, frames_of, judge, load, scores_of
 from sparkml_gpu import classification, regression
 
 SEEDS = (1, 2, 3)
@@ -25,9 +23,7 @@ def assembled(frame, features, n_codes):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+    folder = folder_argument(__doc__)
     all_close = True
     with local_spark() as (spark, scratch):
         for case in (

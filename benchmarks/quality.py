@@ -71,10 +71,14 @@ def xgboost_scores(features, labels, is_test, n_classes):
     return (rival.predict_proba if n_classes else rival.predict)(features[is_test])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def folder_argument(description):
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+    return parser.parse_args().folder
+
+
+def main():
+    folder = folder_argument(__doc__)
     all_close = True
     with local_spark() as (spark, scratch):
         for case in CASES:

@@ -1,0 +1,23 @@
+from examples import clicks, demand, fraud
+
+
+def test_fraud_is_ranked_far_above_chance(spark):
+    figures = fraud.main(spark)
+    print(figures)
+    assert 0.0005 < figures["share of fraud"] < 0.0015
+    assert figures["areaUnderROC"] > 0.9
+    assert figures["areaUnderPR"] > 30 * figures["share of fraud"]
+
+
+def test_demand_beats_the_timetable_and_its_interval_covers(spark):
+    figures = demand.main(spark)
+    print(figures)
+    assert figures["error"] < 0.9 * figures["error of the timetable"]
+    assert 0.75 < figures["covered"] < 0.87
+
+
+def test_topping_up_learns_the_new_ads(spark, tmp_path):
+    figures = clicks.main(spark, tmp_path)
+    print(figures)
+    assert figures["trees"] == 60
+    assert figures["AUC topped up"] > figures["AUC of the first model"] + 0.03
