@@ -47,7 +47,7 @@ class Coordinator:
         self._members: dict[int, tuple[socket.socket, wire.Address]] = {}
         self._deadline: float | None = None
         self._abandoned = False
-        self._gone: set[int] = set()  # ranks that hung up before they were done
+        self._gone: dict[int, str] = {}  # ranks that hung up before they were done, and why
         self._serving = 0
         secret = secrets.token_bytes(32)
         self._listener = wire.Listener(bind_host, secret, self._serve)
@@ -87,10 +87,12 @@ class Coordinator:
             while news := wire.receive_json(connection, None):
                 if "progress" in news:
                     self._on_progress(news["progress"])
+                elif "crash" in news:
+                    self._gone[rank] = f"Worker {rank} failed with {news['crash']}."
                 else:
                     self._on_failure(failures.decode(news["failure"]))
         except OSError:  # the worker or `__exit__` hung up
-            self._gone.add(rank)
+            self._gone.setdefault(rank, f"Worker {rank} or its executor died.")
 
     def _gather(
         self, rank: int, connection: socket.socket, address: wire.Address
@@ -98,7 +100,7 @@ class Coordinator:
         size = self.invitation.size
         with self._changed:
             if rank in self._members:
-                return {"taken": "gone" if rank in self._gone else "running"}
+                return {"taken": self._gone.get(rank)}
             if not self._abandoned:
                 self._members[rank] = (connection, address)
                 self._deadline = self._deadline or time.monotonic() + self.invitation.gather_seconds
@@ -131,6 +133,9 @@ def join(invitation: Invitation, rank: int) -> Iterator[tuple[Group, Report]]:
             yield group, lambda text: tell(progress=text)
         except failures.FAILURES as error:
             tell(failure=failures.encode(error))
+            raise
+        except Exception as error:  # Spark will run the task again, and forget this
+            tell(crash=repr(error))
             raise
         tell()  # that this worker is done
 
@@ -166,8 +171,8 @@ def _await_addresses(
     invitation: Invitation, rank: int, driver: socket.socket
 ) -> list[wire.Address]:
     answer = wire.receive_json(driver, 2 * invitation.gather_seconds)
-    if answer.get("taken") == "gone":
-        raise failures.WorkerDiedError(f"Worker {rank} or its executor died.")
+    if why_gone := answer.get("taken"):
+        raise failures.WorkerDiedError(why_gone)
     if "taken" in answer:
         raise failures.RankTakenError(
             f"Worker {rank} was started again while its group was running."

@@ -100,10 +100,12 @@ class _Job:
         watcher.start()
         try:
             yield
-        except BaseException as error:
-            if self._cancelled and isinstance(error, Exception):
+        except Exception:
+            if self._cancelled:
                 raise failures.root_cause(self._errors) from None
-            self._context.cancelJobsWithTag(self._tag)  # it still runs if Python was interrupted
+            raise
+        except BaseException:  # Python was interrupted, and the job still runs
+            self._context.cancelJobsWithTag(self._tag)
             raise
         finally:
             with self._changed:

@@ -1,6 +1,7 @@
 """A worker group under Spark Connect, where executors may not reach the client: a barrier stage."""
 
 import json
+import math
 import re
 import secrets
 import threading
@@ -58,7 +59,7 @@ class ConnectGroups:
         return self._collect(tasks, size)
 
     def _collect(self, tasks: DataFrame, size: int, idle: bool = False) -> list[Row]:
-        watch = _Watch(tasks.sparkSession, self._gather_seconds if size > 1 else None, idle)
+        watch = _Watch(tasks.sparkSession, self._gather_seconds if size > 1 else math.inf, idle)
         try:
             with watch.running():
                 return collect(tasks)
@@ -75,7 +76,7 @@ class ConnectGroups:
 class _Watch:
     """Logs the time, and interrupts this thread's query once it has had no task for too long."""
 
-    def __init__(self, spark: SparkSession, idle_seconds: float | None, idle: bool) -> None:
+    def __init__(self, spark: SparkSession, idle_seconds: float, idle: bool) -> None:
         """`idle` is what to assume until the server tells, which it does from Spark 4.0."""
         self._spark, self._idle_seconds = spark, idle_seconds
         self._tag, self._thread = f"sparkml_gpu-{uuid.uuid4().hex}", threading.get_ident()
@@ -110,7 +111,7 @@ class _Watch:
         started = reported = time.monotonic()
         while not self._ended.wait(0.25):
             now, since = time.monotonic(), self._idle_since
-            if since and self._idle_seconds and now - since > self._idle_seconds:
+            if since and now - since > self._idle_seconds:
                 self.gave_up = True
                 self._spark.interruptTag(self._tag)
             elif now - reported >= _REPORT_SECONDS:

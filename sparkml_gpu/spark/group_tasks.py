@@ -1,12 +1,11 @@
 """One task of a worker group, and the rows by which its outcome reaches the driver."""
 
 import logging
-import math
 import re
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,7 +23,12 @@ log = logging.getLogger("sparkml_gpu.fit")
 
 SCHEMA = "kind string, data binary"
 
-_DEFAULTS = {"gatherTimeout": 120, "peerTimeout": 1800, "workerMemoryInMB": 4096}
+# The default and the limit. `poll` takes at most 2**31 milliseconds.
+_SETTINGS = {
+    "gatherTimeout": (120, 2_000_000),
+    "peerTimeout": (1800, 2_000_000),
+    "workerMemoryInMB": (4096, 2**40),
+}
 _PART_BYTES = 16 << 20
 _KEPT_REPORTS = 5  # from each end, of those that cannot be sent while the task runs
 
@@ -59,17 +63,21 @@ Join = Callable[[], AbstractContextManager[tuple[Group, Report | None]]]
 
 
 def setting(spark: SparkSession, name: str) -> float:
-    text = spark.conf.get(f"spark.sparkml_gpu.{name}", None) or str(_DEFAULTS[name])
-    if not re.fullmatch(r"\d*\.?\d+", text.strip()) or not 0 < float(text) < math.inf:
-        raise InputError(f"spark.sparkml_gpu.{name} is {text!r}; it must be a number above 0.")
-    return float(text)
+    default, limit = _SETTINGS[name]
+    text = spark.conf.get(f"spark.sparkml_gpu.{name}", None) or default
+    with suppress(ValueError):
+        if 0 <= float(text) <= limit:
+            return float(text)
+    raise InputError(
+        f"spark.sparkml_gpu.{name} is {text!r}; it must be a number from 0 to {limit:,}."
+    )
 
 
 def terms(spark: SparkSession, planned_workers: int) -> Terms:
     nccl = spark.conf.get("spark.sparkml_gpu.nccl", None) or "true"
     if nccl.lower() not in ("true", "false"):
         raise InputError(f"spark.sparkml_gpu.nccl is {nccl!r}; it must be true or false.")
-    room = Room(planned_workers, math.ceil(setting(spark, "workerMemoryInMB") * 2**20))
+    room = Room(planned_workers, max(1, int(setting(spark, "workerMemoryInMB") * 2**20)))
     return Terms(room, setting(spark, "peerTimeout"), nccl.lower() == "true")
 
 

@@ -1,9 +1,11 @@
 """Clusters on loopback, rows to fit on them, and faults that strike in the middle of a fit."""
 
+import errno
 import logging
 import os
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -145,6 +147,10 @@ def kill_worker():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def fill_disk():
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
 def freeze_worker():
     os.kill(os.getpid(), signal.SIGSTOP)
 
@@ -176,6 +182,23 @@ def descendants():
     for pid in found:
         found += [child for child, parent in parents.items() if parent == pid]
     return found[1:]
+
+
+def left_over():
+    """Our threads in this process, and the ports on which it and the Python workers listen."""
+    ours = ("(_watch)", "(_accept)", "(_admit)")
+    found = {thread.name for thread in threading.enumerate() if thread.name.endswith(ours)}
+    table = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    listening = {f"socket:[{row[9]}]" for row in table if row[3] == "0A"}
+    for pid in [os.getpid(), *descendants()]:
+        with suppress(OSError):
+            if pid == os.getpid() or "pyspark.daemon" in command_of(_parent(pid)):
+                found |= listening & set(map(os.readlink, _open_files(pid)))
+    return found
+
+
+def _open_files(pid):
+    return [path for path in list(Path(f"/proc/{pid}/fd").iterdir()) if path.exists()]
 
 
 @contextmanager

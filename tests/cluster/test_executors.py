@@ -3,6 +3,7 @@
 import gc
 import os
 import re
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -34,8 +35,11 @@ def session(request, tmp_path_factory):
 
 @pytest.fixture
 def rows(session):
+    """After each test, no thread or port of a fit may be left."""
     rig.await_slots(session, SLOTS)
-    return rig.rows(session)
+    before = rig.left_over()
+    yield rig.rows(session)
+    rig.eventually(lambda: rig.left_over() <= before)
 
 
 @pytest.fixture
@@ -117,7 +121,10 @@ def test_thirty_fits_leave_everything_flat(rows):
     before = held()
     assert {fit().fingerprint for _ in range(30)} == {rig.expected()}
     after = held()
-    print(before, after)
+    print(
+        *(f"{before.get(pid)} -> {now} {rig.command_of(pid)[:60]}" for pid, now in after.items()),
+        sep="\n",
+    )
     assert after.keys() <= before.keys()
     for pid, now in after.items():
         # A JVM's pools and heap breathe; a leak of one a fit would still show.
@@ -210,6 +217,18 @@ def test_a_fault_that_stays_ends_the_fit(rows, tmp_path):
         rig.estimator(numWorkers=2).fit(rows)
     assert len(victims()) == 3
     assert rig.estimator(numWorkers=2).fit(rows).fingerprint == rig.expected()
+
+
+def test_a_workers_own_error_is_not_hidden_by_sparks_retries(rows, tmp_path):
+    with rig.sabotage(tmp_path, rig.fill_disk, times=9), pytest.raises(Exception, match="No space"):
+        rig.estimator(numWorkers=2).fit(rows)
+
+
+def test_ctrl_c_stops_the_workers(rows, tmp_path):
+    interrupt = partial(os.kill, os.getpid(), signal.SIGINT)
+    with rig.sabotage(tmp_path, interrupt) as victims, pytest.raises(KeyboardInterrupt):
+        rig.estimator(numWorkers=2, maxIter=10**7).fit(rows)
+    rig.eventually(lambda: not rig.command_of(victims()[0]))
 
 
 def test_an_input_that_fails_shows_its_own_error(rows, log):

@@ -43,7 +43,7 @@ def test_a_group_stays_above_its_floors(spark):
         rig.estimator(numWorkers=8).fit(rows)
 
 
-@pytest.mark.parametrize("value", ["2min", "0", "-1", "nan"])
+@pytest.mark.parametrize("value", ["2min", "1e9", "-1", "nan"])
 def test_a_bad_setting_is_named(spark, value):
     with (
         rig.configured(spark, peerTimeout=value),
