@@ -225,6 +225,8 @@ def test_a_workers_own_error_is_not_hidden_by_sparks_retries(rows, tmp_path):
 
 
 def test_ctrl_c_stops_the_workers(rows, tmp_path):
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:  # as in a shell's background job
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     interrupt = partial(os.kill, os.getpid(), signal.SIGINT)
     with rig.sabotage(tmp_path, interrupt) as victims, pytest.raises(KeyboardInterrupt):
         rig.estimator(numWorkers=2, maxIter=10**7).fit(rows)
