@@ -114,6 +114,8 @@ def read_cells(
     cells = list(map(functions.col, places))
     line = functions.concat_ws(layout.separator, *cells)
     spark.conf.set("spark.sql.legacy.javaCharsets", "true")  # or windows-1252 is refused
+    # Spark would restate the filters on whole rows for every subset of the renamed columns.
+    spark.conf.set("spark.sql.constraintPropagation.enabled", "false")
 
     def rows_of(path: str) -> DataFrame:
         schema = [types.StructField(name, types.StringType()) for name in [*places, BROKEN]]

@@ -67,7 +67,7 @@ def _figures(measured: quality.Quality) -> Iterator[str]:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:#.4g}"
 
 
 def _panel(title: str, note_html: str, body_html: str) -> str:
@@ -89,7 +89,7 @@ def _residuals(record: RunRecord) -> str:
     chart = Chart([*points, (points[0][0], 0)], "Prediction", "Label less prediction")
     chart.dots(points)
     chart.guide(y=0)
-    return _panel("Residuals", f"Of {len(points):,} held-out rows.", chart.svg())
+    return _panel("Residuals", f"Of {len(points):,} different held-out rows.", chart.svg())
 
 
 def _learning_curve(record: RunRecord) -> str:
@@ -138,7 +138,8 @@ def _confusion(record: RunRecord) -> str:
     if not counts:
         return ""
     for (truth, guess), count in counts.items():
-        actual.update({truth: count, guess: 0})
+        actual[truth] += count
+        actual[guess] += 0  # a class may be predicted, and never true
     shown = sorted(sorted(actual, key=lambda each: (-actual[each], each))[:_SHOWN_CLASSES])
     heads = [f"<th>{escape(_class(record, each))}</th>" for each in shown]
 

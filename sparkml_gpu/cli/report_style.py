@@ -30,6 +30,7 @@ section, .figure, .notice {
 .figures, main { display: grid; gap: 12px; margin-bottom: 12px; }
 .figures { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); }
 main { grid-template-columns: repeat(auto-fit, minmax(min(420px, 100%), 1fr)); }
+section:last-child:nth-child(odd) { grid-column: 1 / -1; }
 .figure b { display: block; font-size: 26px; }
 .figure span, .figure small, th { color: var(--faint); }
 

@@ -55,6 +55,8 @@ def run(spark: SparkSession, options: argparse.Namespace) -> None:
         writer.save(folder)
         paths.require_free(spark, options.output, options.overwrite)  # it was, at the start
         print(f"Scored {seen.get['rows']:,} rows")
+        if not seen.get["rows"]:
+            warnings.warn("The output is empty. Check --input and --where.", stacklevel=2)
         _warn_of_unseen(list(watched), seen.get)
 
     replace_folder(spark, options.output, write)

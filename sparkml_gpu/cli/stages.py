@@ -51,7 +51,7 @@ def set_params(stage: StageParams, settings: list[str]) -> None:
             except (TypeError, RecursionError, json.JSONDecodeError):
                 stage._set_keywords({name: text})  # text needs no quotes
         except TypeError as error:
-            hint = ' Write a list as ["a", "b"] and a dict as {"a": 1}.' * stage.hasParam(name)
+            hint = ' Write a list as ["a", "b"] and a dict as {"a": 1}.' * ("to list" in str(error))
             raise InputError(f"--param {name}={text}: {str(error).rstrip('.')}.{hint}") from None
 
 

@@ -32,7 +32,7 @@ _TYPES = {
     "timestamp": {"date", "timestamp_ntz", "timestamp"},
 }
 _DATE_NAME = re.compile(r"date|datum|day|time|stamp|created|updated|_(at|on)$", re.IGNORECASE)
-_SERIAL_DAYS = 20_000, 60_000  # 1954 to 2064
+_MARKED_NUMBER = re.compile(r"[+-]?\d+([.,\s'\u2019]\d+)+(e[+-]?\d+)?", re.IGNORECASE)
 _MOST_COMPARED_CATEGORIES = 5_000
 
 
@@ -117,7 +117,7 @@ class _TextColumn:
             f"--missing {text} if it stands for no value",
             f"--drop-rows-with {text} if its row is not data",
         ]
-        if re.search(r"\d[.,\s'\u2019]\d{3}\b|\d[.,]\d", example) and not _is_like_date(example):
+        if _MARKED_NUMBER.fullmatch(example) and not _is_like_date(example):
             remedies = ["--decimal , for numbers like 1.234,5", "--decimal . for 1,234.5"]
         elif _is_like_date(example) or best not in ("long", "double", "boolean"):
             remedies[:0] = [f"--date {name}=dd/MM/yyyy, with their pattern or 'serial', for dates"]
@@ -145,7 +145,7 @@ class _TextColumn:
                 f"has the value {high:.15g}, which is the sum of all its others. Leave that row of "
                 "totals out: give --drop-rows-with and the text of one of its cells."
             )
-        if new and _DATE_NAME.search(self.name) and _SERIAL_DAYS[0] < low <= high < _SERIAL_DAYS[1]:
+        if new and _may_be_serial_dates(self.name, low, high):
             self._warn(
                 f"is read as numbers, but {high:.15g} looks like a spreadsheet's serial date. If "
                 f"it is one, give --date {shlex.quote(self.name)}=serial."
@@ -181,6 +181,12 @@ class _TextColumn:
 
     def _warn(self, message: str) -> None:
         warnings.warn(f"Column '{self.name}' {message}", stacklevel=2)
+
+
+def _may_be_serial_dates(name: str, low: float, high: float) -> bool:
+    if _DATE_NAME.search(name):
+        return 20_000 < low <= high < 60_000  # 1954 to 2064
+    return 36_500 < low < high < 51_000  # 2000 to 2039
 
 
 def _is_like_date(text: str) -> bool:

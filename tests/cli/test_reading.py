@@ -95,6 +95,7 @@ def test_the_flag_that_a_message_names_gives_the_clean_table(read, content, caus
         ("a,b\nx,none\nx,none\nx,none\ny,1\ny,2\n", "--missing none"),
         ("a,b\nx,12 kg\ny,7 kg\n", "'7 kg' looks like a number with a unit"),
         ("a,b\n" + "".join(f"x,{n}\n" for n in range(13)) + ",78\n", "78, which is the sum"),
+        ("a,opened\nx,45361.25\ny,45400.5\n", "--date opened=serial"),
         (CLEAN.replace("02-01", "02-31"), "'2024-02-31' cannot be read"),
         (CLEAN.replace("south", "North"), "both 'North' and 'north'"),
         (CLEAN + "west,1,5,2024-01-01\n", "does not fit its 3 columns: 'west,1,5'"),
@@ -126,6 +127,11 @@ def test_a_folder_of_files_with_one_header(read, tmp_path):
     (tmp_path / "all" / "year=2024" / "part.csv").write_text(CLEAN.replace("price", "cost"))
     with pytest.raises(InputError, match="another header"):
         read(None, name="all")
+
+
+def test_planning_does_not_double_with_each_column(read):
+    header, row = (",".join(f"{prefix}{at}" for at in range(40)) for prefix in ("x", ""))
+    assert read(f"{header}\n{row}\n") == [tuple(range(40))]
 
 
 def test_json_lines(read):

@@ -71,6 +71,10 @@ def test_class_metrics_are_scikit_learns_and_auc_ranks_by_probability(spark, run
             "logloss": metrics.log_loss(truth, chances),
         }
     )
+    cells = re.findall(r'/ (\d+)%\)">(\d+)</td>', (tmp_path / "model" / "report.html").read_text())
+    shades, counts = np.array(cells, int).reshape(2, 2, 2).transpose(2, 0, 1)
+    np.testing.assert_array_equal(counts, metrics.confusion_matrix(truth, chances > 0.5))
+    np.testing.assert_allclose(shades, 6 + 50 * counts / counts.sum(1, keepdims=True), atol=0.5)
 
 
 def test_rows_that_differ_only_in_their_label_are_held_out_together(train, tmp_path):
