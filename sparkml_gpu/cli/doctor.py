@@ -6,15 +6,14 @@ import json
 import os
 import platform
 import sys
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 from pyspark import TaskContext
 from pyspark.sql import SparkSession, functions
 
 from sparkml_gpu import __version__
+from sparkml_gpu.collective.failures import within
 from sparkml_gpu.errors import WorkerGroupError
 from sparkml_gpu.spark import classic
 from sparkml_gpu.spark.compat import default_parallelism
@@ -64,17 +63,8 @@ def _show(name: str, tasks: list[Facts]) -> list[str]:
 
 def _within(seconds: float, ask: Callable[[], Any]) -> Any:
     """Spark itself waits for an executor without limit."""
-    answer: Future[Any] = Future()
-
-    def fill() -> None:
-        try:
-            answer.set_result(ask())
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=fill, daemon=True).start()
     try:
-        return answer.result(seconds)
+        return within(seconds, ask)
     except TimeoutError:
         raise WorkerGroupError(
             f"The executors did not answer within {seconds:g} s. Check that a worker has the "

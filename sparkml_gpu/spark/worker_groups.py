@@ -14,6 +14,7 @@ from sparkml_gpu.spark import classic
 from sparkml_gpu.spark.classic_groups import ClassicGroups
 from sparkml_gpu.spark.connect_groups import ConnectGroups
 from sparkml_gpu.spark.group_tasks import Task, Work, log, results, terms
+from sparkml_gpu.spark.shipping import within_plan_limit
 
 _ATTEMPTS = 3
 _UNKNOWN_BYTES = 2**50  # for an unknown size Spark starts from Long.MaxValue, and scales it
@@ -45,6 +46,7 @@ def run_group(
         raise InputError(f"minWorkers is {fewest}, above numWorkers ({requested}). Lower it.")
     groups: Groups = ClassicGroups(frame) if classic.is_classic(frame) else ConnectGroups(frame)
     planned = requested or max(fewest, min(_wanted(groups), groups.most_unasked(device)))
+    work = within_plan_limit(frame.sparkSession, work)  # it may hold an initial model
     task, size = Task(work, terms(frame.sparkSession, planned)), _Size(groups, planned, fewest)
     faults = 0
     while True:

@@ -4,6 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 from sparkml_gpu import InputError
+from sparkml_gpu.spark import shipping
 from tests.cluster import rig
 
 
@@ -13,6 +14,12 @@ def test_a_barrier_group_fits_a_union(connect, caplog):
         model = rig.estimator(numWorkers=2).fit(rows.where("id < 9").union(rows.where("id >= 9")))
     assert model.fingerprint == rig.expected()
     assert "Workers: 2." in caplog.text
+
+
+@pytest.mark.cluster
+def test_a_large_closure_travels_as_a_file(connect, monkeypatch):
+    monkeypatch.setattr(shipping, "_INLINE_BYTES", 0)
+    assert rig.estimator(numWorkers=2).fit(rig.rows(connect)).fingerprint == rig.expected()
 
 
 def test_one_worker_needs_no_barrier(connect):
