@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyspark
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.pandas.functions import pandas_udf
-from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
 from pyspark.sql.types import DataType, StructField, StructType
 
 from sparkml_gpu.spark.shipping import within_plan_limit
@@ -58,12 +58,14 @@ def batch_udf(
 
         return cast(Column, functions.arrow_udf(on_arrow, result_type)(rows))
 
+    row_type = to_arrow_type(frame.select(rows).schema[0].dataType)
+
     def on_pandas(frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
         batches = (
             pa.RecordBatch.from_pandas(frame, preserve_index=False).to_struct_array()
             for frame in frames
         )
-        return (array.to_pandas() for array in function(batches))
+        return (array.to_pandas() for array in function(_typed(b, row_type) for b in batches))
 
     result: Column = pandas_udf(on_pandas, result_type)(rows)  # type: ignore[call-overload]
     return result
@@ -108,6 +110,14 @@ def local_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
     if hasattr(DataFrame, "toArrow"):  # Spark 4.0
         return spark.createDataFrame(table)
     return spark.createDataFrame(table.to_pylist(), from_arrow_schema(table.schema))
+
+
+def _typed(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """From pandas, a batch of only nulls or empty lists comes without its type."""
+    if not pa.types.is_struct(kind):
+        return array.cast(kind)
+    fields = [_typed(array.field(field.name), field.type) for field in kind]
+    return pa.StructArray.from_arrays(fields, [field.name for field in kind])
 
 
 def _has_udt(kind: DataType) -> bool:

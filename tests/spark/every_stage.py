@@ -188,6 +188,23 @@ class EveryStage:
         alone = trees.setParams(maxIter=6, numWorkers=1).fit(best.stages[0].transform(table))
         assert best.stages[1].fingerprint == alone.fingerprint
 
+    def test_batches_that_hold_only_nulls_or_zeros(self, table):
+        """Before Spark 4.1 they pass through pandas, which cannot tell their type."""
+        raw = {"tags": F.array("kind"), "big": F.col("id") + 2**53, "day": F.current_date()}
+        rows, names = table.withColumns(raw), ["first", "kind", *raw]
+        trees = regression.BoostedTreesRegressor(featuresCols=names, maxIter=2, predictionCol="out")
+        model, search = trees.fit(rows), NearestNeighbors(k=1, idCol="big").fit(rows)
+        nulls = {n: F.when(F.col("id") < 0, F.col(n)) for n in [*names, "features"]}
+        empty = rows.withColumns(nulls)
+        assert_holds(model.transform(empty), [model.predict([None] * 5)] * len(X))
+        assert {row.neighbors for row in search.transform(empty).collect()} == {None}
+        zeros = rows.sparkSession.createDataFrame([(Vectors.sparse(3, {}),)], ["features"])
+        shortest = np.linalg.norm(X, axis=1).min()
+        assert search.transform(zeros).first().neighbors[0].distance == pytest.approx(shortest)
+        some = rows.withColumn("features", F.when(F.col("id") % 2 == 1, F.col("features")))
+        for row in search.transform(some).collect():
+            assert row.neighbors == (row.features and [(row.big, 0)])
+
     def test_statistics(self, table):
         close = np.testing.assert_allclose
         close(stat.summarize(table, "features").first().mean, X.mean(axis=0))
