@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.ml import Model
 from pyspark.ml.param import Params
@@ -147,7 +146,10 @@ def _naming_unreadable(path: str, passing: tuple[type[Exception], ...] = ()) -> 
         yield
     except passing:
         raise
-    except (Py4JJavaError, PySparkException) as error:
+    except Exception as error:
+        # Not by py4j's class, which a Connect client may lack.
+        if not (isinstance(error, PySparkException) or hasattr(error, "java_exception")):
+            raise
         cause = str(getattr(error, "java_exception", error)).partition("\n")[0]
         raise InputError(
             f"The model at {path} is damaged, or its storage is failing: {cause}"
