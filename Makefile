@@ -19,6 +19,22 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Pairs of a Python, which must be on the PATH as python3.N, and a Spark.
+VERSIONS ?= 3.11-3.5 3.12-4.0 3.13-newest
+.PHONY: test-versions test-install
+test-versions: $(VERSIONS:%=build/versions/%/.installed) | need-java
+	for pair in $(VERSIONS); do build/versions/$$pair/bin/python -m pytest -q -m '' \
+		tests/spark/test_every_stage.py tests/spark/test_saving.py -k 'not tuned_alone' || exit; done
+
+build/versions/%/.installed: pyproject.toml
+	python$(word 1,$(subst -, ,$*)) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable . hypothesis pytest \
+		'pyspark$(patsubst %,==%.*,$(filter-out newest,$(word 2,$(subst -, ,$*))))'
+	@touch $@
+
+test-install: $(VENV)/.dev | need-java
+	$(BIN)/python -m pytest -q tests/install/checks.py
+
 demo: $(VENV)/.demo | need-java
 	$(BIN)/python examples/flights_table.py build/demo/flights.parquet
 	$(BIN)/sparkml-gpu train --input build/demo/flights.parquet --label arrival \
