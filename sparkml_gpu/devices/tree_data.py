@@ -74,7 +74,7 @@ class SplitRule(NamedTuple):
     reg_alpha: float = 0.0
     min_hessian: float = 0.0  # or weight, of each child
     min_count: float = 0.0  # above 0 exactly where there is a plane of counts
-    category_smoothing: float = 0.0  # added to a category's hessian when categories are ordered
+    category_smoothing: float = 0.0  # hessian at the node's mean that joins a category, to order it
     min_category_hessian: float = 0.0  # a lighter category goes with the missing values
     few_categories: float = 0.0  # a feature with no more than these is spared that
     unseen_right: float = 0.0  # 1: where a node has no missing value, they go right, as in MLlib

@@ -274,3 +274,12 @@ def test_scoring_by_ranks_is_the_walk_down_each_tree(n_classes, max_bins):
     walked = np.concatenate([margins(model, some) for some in np.array_split(x, 8)])
     np.testing.assert_array_equal(margins(model, x), walked)
     np.testing.assert_array_equal(margins(model, x, CpuDevice(3)), walked)
+
+
+def test_smoothing_pulls_a_rare_category_to_its_nodes_value_and_not_to_zero():
+    """In the far node, category 2 is rare and the highest. Pulled to zero, it would be lowest."""
+    far, code = np.repeat([0.0, 1], 205), np.tile(np.repeat([0.0, 1, 2], [100, 100, 5]), 2)
+    table = Table(np.column_stack([far, code]), far * (1000 + code), n_codes={1: 3})
+    model = train(table, max_iter=1, max_depth=2, step_size=1, reg_lambda=0)
+    low, middle, high = margins(model, np.array([[1.0, 0], [1, 1], [1, 2]]))[:, 0]
+    assert low < middle == high

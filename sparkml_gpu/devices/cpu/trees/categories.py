@@ -8,12 +8,16 @@ from sparkml_gpu.devices.tree_data import BIN, GINI, MISSING, MISSING_LEFT, NEWT
 
 
 @helper
-def _key(planes: HostArray, cell: int, n_bins: int, rule: SplitRule) -> tuple[bool, float]:
+def _key(
+    planes: HostArray, cell: int, n_bins: int, total: HostArray, rule: SplitRule
+) -> tuple[bool, float]:
     """Whether a category takes part, and its leaf value, class 1's weight or its impurity."""
     if rule.criterion == NEWTON:
         hessian = planes[0, cell, 1] * rule.hessian_unit
         many = n_bins > rule.few_categories
-        key = -(planes[0, cell, 0] * rule.gradient_unit) / (hessian + rule.category_smoothing)
+        mean = total[0] * rule.gradient_unit / (total[1] * rule.hessian_unit)
+        gradient = planes[0, cell, 0] * rule.gradient_unit + rule.category_smoothing * mean
+        key = -gradient / (hessian + rule.category_smoothing)
         return hessian > 0 and not (many and hessian < rule.min_category_hessian), key
     weight = 0
     for label in range(int(rule.n_classes)):
@@ -30,12 +34,18 @@ def _key(planes: HostArray, cell: int, n_bins: int, rule: SplitRule) -> tuple[bo
 
 @helper
 def order_categories(
-    planes: HostArray, first: int, n_bins: int, rule: SplitRule, keys: HostArray, orders: HostArray
+    planes: HostArray,
+    first: int,
+    n_bins: int,
+    total: HostArray,
+    rule: SplitRule,
+    keys: HostArray,
+    orders: HostArray,
 ) -> int:
     """Sorts the bins that take part into `orders[0]` by key, ties by bin. Returns their number."""
     size = 0
     for bin_ in range(n_bins):
-        takes_part, keys[bin_] = _key(planes, first + bin_, n_bins, rule)
+        takes_part, keys[bin_] = _key(planes, first + bin_, n_bins, total, rule)
         orders[0, size] = bin_
         size += takes_part
     run, source = 1, 0

@@ -62,7 +62,7 @@ def search_classes(
             for channel in range(n_channels):
                 below[channel], missing[channel] = 0, total[channel] if ordered else 0
             if ordered:
-                n_steps = order_categories(planes, first, n_bins, rule, keys, orders)
+                n_steps = order_categories(planes, first, n_bins, total, rule, keys, orders)
                 for step in range(n_steps):
                     _add_cell(missing, planes, first + orders[0, step], -1)
             else:

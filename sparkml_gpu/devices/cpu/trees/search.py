@@ -78,7 +78,8 @@ def search(
             missing_g, missing_h = sums[first + n_bins, 0], sums[first + n_bins, 1]
             missing_n = counted * counts[first + n_bins, 0]
             if orders is not None and categorical:
-                size = order_categories(histograms[node], first, n_bins, rule, keys, orders)
+                planes, total = histograms[node], totals[node, 0]
+                size = order_categories(planes, first, n_bins, total, rule, keys, orders)
                 missing_g, missing_h, missing_n = total_g, total_h, total_n
                 for step in range(size):
                     missing_g -= sums[first + orders[0, step], 0]

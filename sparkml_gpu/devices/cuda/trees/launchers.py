@@ -236,7 +236,7 @@ class CudaTreeKernels(TreeKernels):
         first, n_features = layout.features.start, len(layout.features)
         cell_starts, kinds = layout.resident.cell_starts[first:], layout.resident.kinds[first:]
         shape = int64(n_cells), int32(n_planes), cell_starts
-        device_rule = self._upload(np.array(rule))
+        device_totals, device_rule = self._upload(totals), self._upload(np.array(rule))
         orders = None
         if len(categorical := layout.of_kind(CATEGORICAL)):
             orders = device.empty((n_nodes, n_cells), int32)
@@ -245,7 +245,7 @@ class CudaTreeKernels(TreeKernels):
                 n_nodes * len(categorical),
                 _BLOCK,
                 *(sums, *shape, self._upload(categorical - first), int64(len(categorical))),
-                *(device_rule, device.empty((n_nodes, n_cells), float64), orders),
+                *(device_totals, device_rule, device.empty((n_nodes, n_cells), float64), orders),
             )
         chosen = None if allowed is None else self._upload(allowed[:, first : first + n_features])
         record_size = LEFT_SUMS + 2 * n_planes + mask_words
@@ -255,7 +255,7 @@ class CudaTreeKernels(TreeKernels):
                 (n_nodes, n_features, record_size),
                 2 * n_planes,
                 *(sums, *shape, kinds, layout.resident.table_starts[first:]),
-                *(int64(first), int64(n_features), self._upload(totals), chosen),
+                *(int64(first), int64(n_features), device_totals, chosen),
                 *(orders, device_rule, int64(record_size)),
             )
         candidates = device.empty((n_nodes, n_features, _CANDIDATE_WORDS), int64)
@@ -266,7 +266,7 @@ class CudaTreeKernels(TreeKernels):
         self._over(
             n_nodes * n_features * _WARP,
             _kernel("search", "search_features"),
-            *(sums, int64(n_nodes), *shape, kinds, int64(n_features), self._upload(totals)),
+            *(sums, int64(n_nodes), *shape, kinds, int64(n_features), device_totals),
             *(chosen, orders, device_rule, bounds, directions, candidates),
         )
         best = device.zeros((n_nodes, record_size), int64)

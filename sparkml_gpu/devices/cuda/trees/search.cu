@@ -42,11 +42,13 @@ __device__ inline bool can_stand(const Sums& sums, const SplitRule& rule) {
 }
 
 // Whether a category takes part, and in `key` its leaf value, class 1's weight or its impurity.
-__device__ inline bool category_key(const i64* pair, i64 n_cells, int n_bins, const SplitRule& rule,
-                                    double& key) {
+__device__ inline bool category_key(const i64* pair, i64 n_cells, int n_bins, const i64* total,
+                                    const SplitRule& rule, double& key) {
   if (rule.criterion == NEWTON) {
     const double hessian = double(pair[1]) * rule.hessian_unit;
-    key = -(double(pair[0]) * rule.gradient_unit) / (hessian + rule.category_smoothing);
+    const double mean = double(total[0]) * rule.gradient_unit / (double(total[1]) * rule.hessian_unit);
+    const double gradient = double(pair[0]) * rule.gradient_unit + rule.category_smoothing * mean;
+    key = -gradient / (hessian + rule.category_smoothing);
     return hessian > 0 && !(n_bins > rule.few_categories && hessian < rule.min_category_hessian);
   }
   i64 weight = 0;
@@ -64,15 +66,17 @@ __device__ inline bool category_key(const i64* pair, i64 n_cells, int n_bins, co
 // way, so that any length sorts as if padded.
 __global__ void order_categories(const i64* histograms, i64 n_cells, i32 n_planes,
                                  const i64* cell_starts, const i64* features, i64 n_categorical,
-                                 const SplitRule* rule, double* all_keys, i32* orders) {
+                                 const i64* totals, const SplitRule* rule, double* all_keys,
+                                 i32* orders) {
   const i64 node = blockIdx.x / n_categorical, feature = features[blockIdx.x % n_categorical];
   const i64 first = cell_starts[feature] - cell_starts[0];
   const int n_bins = int(cell_starts[feature + 1] - cell_starts[feature]) - 1;
   const i64* sums = histograms + 2 * (node * n_planes * n_cells + first);
+  const i64* total = totals + 2 * node * n_planes;
   double* keys = all_keys + node * n_cells + first;
   i32* order = orders + node * n_cells + first;
   for (int bin = threadIdx.x; bin < n_bins; bin += blockDim.x) {
-    order[bin] = category_key(sums + 2 * bin, n_cells, n_bins, *rule, keys[bin]) ? bin : ~bin;
+    order[bin] = category_key(sums + 2 * bin, n_cells, n_bins, total, *rule, keys[bin]) ? bin : ~bin;
   }
   for (int run = 1; run < n_bins; run *= 2) {
     for (int gap = run; gap > 0; gap /= 2) {
