@@ -75,10 +75,13 @@ def _grow_trees(
         margins = Margins(worker, data, Loss(SQUARED), np.array([mean]))
         source = target_source(worker, data, margins, mean)
     cart = CartGrower(worker, data, settings, rows.n_rows)
+    size = bins_bytes(worker.group, data)
     for number in numbers:
         sample, root, _ = cart.draw(source, number)
         dealer = (
-            SubtreeDealer(worker, data, settings, cart, sample) if worker.group.size > 1 else None
+            SubtreeDealer(worker, data, settings, cart, sample, size)
+            if worker.group.size > 1
+            else None
         )
         _, tree = cart.grow(sample, root, dealer)
         tree = grafted(tree, dealer.grafts if dealer else [], mask_words)

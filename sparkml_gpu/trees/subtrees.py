@@ -12,7 +12,7 @@ from sparkml_gpu.trees.dataset import Dataset
 from sparkml_gpu.trees.model import Tree
 from sparkml_gpu.trees.splitting import Level
 from sparkml_gpu.trees.storage import pack_trees, unpack_trees
-from sparkml_gpu.trees.transfer import HostRows, bins_bytes
+from sparkml_gpu.trees.transfer import HostRows
 from sparkml_gpu.trees.worker import Worker
 
 _BYTES_ALONG = 40  # that travel with a row's bins
@@ -28,10 +28,11 @@ class SubtreeDealer:
         settings: CartSettings,
         cart: CartGrower,
         sample: Sample,
+        all_bins_bytes: int,
     ) -> None:
         self._worker, self._data, self._settings, self._sample = worker, data, settings, sample
         self._partition = cart.grower.router.rows
-        row_bytes = _BYTES_ALONG + bins_bytes(worker.group, data) // data.n_rows
+        row_bytes = _BYTES_ALONG + all_bins_bytes // data.n_rows
         self._small_rows = 16 * sample.sums.n_planes * len(data.layout.cells) // row_bytes
         self._rows: HostRows | None = None
         self.grafts: list[tuple[HostArray, Tree]] = []
