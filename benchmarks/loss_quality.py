@@ -31,7 +31,7 @@ TARGETS = {
 
 
 def losses(delta):
-    """name: (our settings, XGBoost's, the judge). XGBoost's nearest to Huber is pseudo-Huber."""
+    """name: (our settings, XGBoost's, the judge)."""
     return {
         "absolute": ({}, {"objective": "reg:absoluteerror"}, metrics.mean_absolute_error),
         "huber": (
@@ -78,6 +78,7 @@ def theirs(rival, table, labels, is_test):
 
 def each_loss(folder):
     common = {"n_estimators": 100, "max_depth": 6, "learning_rate": 0.1, "n_jobs": 1}
+    common["enable_categorical"] = True
     for target, (case, label) in TARGETS.items():
         table, labels, is_test, _ = load(folder, case)
         if label in table:
@@ -86,9 +87,11 @@ def each_loss(folder):
             if name == "gamma" and labels.min() == 0:
                 continue
             predicted = ours(table, labels, is_test, loss_type=name, **settings)
-            rival = xgboost.XGBRegressor(**common, **params, enable_categorical=True)
+            # XGBoost has only pseudo-Huber, which often diverges, so it gets two more tries.
+            others = [{}, {"objective": "reg:absoluteerror"}] if name == "huber" else []
+            rivals = [xgboost.XGBRegressor(**common, **each) for each in (params, *others)]
             own = judge(labels[is_test], predicted)
-            other = judge(labels[is_test], theirs(rival, table, labels, is_test))
+            other = min(judge(labels[is_test], theirs(r, table, labels, is_test)) for r in rivals)
             covered = f", covers {np.mean(labels[is_test] <= predicted):.1%}" * (name == "quantile")
             yield f"{target}, {name}: {own:.5g}, XGBoost {other:.5g}{covered}", own <= 1.02 * other
 

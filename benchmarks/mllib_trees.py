@@ -19,7 +19,10 @@ CASES = {
     "tree": ("DecisionTreeClassifier", {"maxDepth": 10, "maxBins": 128}),
     "gbt": ("GBTClassifier", {"maxIter": 20, "maxDepth": 6, "maxBins": 128}),
     "forest": ("RandomForestClassifier", {"numTrees": 50, "maxDepth": 10, "maxBins": 128}),
-    "exact": ("DecisionTreeClassifier", {"maxDepth": 10, "splitMethod": "exact"}),
+    "exact": (
+        "DecisionTreeClassifier",
+        {"maxDepth": 10, "splitMethod": "exact", "pruneTree": False},
+    ),
 }
 
 

@@ -24,6 +24,21 @@ def standard(n_rows, seed):
     return x, (signal + 0.7 * rng.logistic(size=n_rows) > 0).astype(np.float64)
 
 
+def wide(n_rows, seed):
+    """The standard features and label, among 2,000 features."""
+    x, labels = standard(n_rows, seed)
+    noise = np.random.default_rng([seed, 1]).standard_normal((n_rows, 1972), dtype=np.float32)
+    return np.hstack([x, noise]), labels
+
+
+def many_classes(n_rows, seed):
+    """The standard features, and 26 classes that follow them linearly, with noise."""
+    x, _ = standard(n_rows, seed)
+    scores = x @ np.random.default_rng(0).standard_normal((28, 26))
+    noise = np.random.default_rng([seed, 1]).gumbel(size=scores.shape)
+    return x, (scores - scores.mean(axis=0) + noise).argmax(axis=1).astype(np.float64)
+
+
 def as_batches(x, labels):
     return [
         pa.record_batch(
