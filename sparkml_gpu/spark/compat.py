@@ -56,7 +56,7 @@ def batch_udf(
         def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
             return function(batches)
 
-        return cast(Column, functions.arrow_udf(on_arrow, result_type)(rows))
+        return cast(Column, functions.arrow_udf(on_arrow, result_type)(rows))  # type: ignore[attr-defined]
 
     row_type = to_arrow_type(frame.select(rows).schema[0].dataType)
 

@@ -5,6 +5,7 @@ send the sample's non-zero values to the owners of their features, who sort and 
 """
 
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from sparkml_gpu.arrays.bundles import pack_bundle, unpack_bundle
 from sparkml_gpu.arrays.matrices import (
     DenseMatrix,
+    Matrix,
     concatenated_ranges,
     offsets_from_lengths,
     stack,
@@ -31,10 +33,13 @@ _FEWEST_SAMPLE_ROWS = 2**14
 _SAMPLE_VALUES = 2**23  # wide rows make for a smaller sample
 # With few values in the sample a feature gets few bins, which keeps wide, sparse histograms small.
 _SAMPLED_VALUES_A_BIN, _FEWEST_BINS = 16, 8
+_SORTED_TOGETHER = 40  # values of a feature: for so few, a call of its own costs more than the sort
 
 
 class _Entries(NamedTuple):
-    features: HostArray  # int32
+    """Weighted values of one worker's features, a feature at a time."""
+
+    sizes: HostArray  # int64, for each feature
     values: HostArray  # float64
     weights: HostArray  # int64, fixed point
 
@@ -56,17 +61,17 @@ def choose_bins(
     chosen, copies, is_sample = _sample(group, survey, max_bins)
     weights = weights_fixed[chosen] * copies
     sample_weight = group.allreduce(weights.sum(keepdims=True))[0]
-    entries = _to_owners(group, _entries(rows, chosen, weights), kinds)
+    shares = _by_owner(_sampled_rows(rows, chosen), weights, kinds == NUMERIC, group.size)
+    received = _exchanged(group, list(shares))
     owned = np.arange(group.rank, n_features, group.size)
     limits = max_bins - (survey.n_missing[owned] > 0)
     if is_sample:
-        sampled = np.bincount(entries.features, minlength=n_features)[owned]
+        sampled = sum(entries.sizes for entries in received)
         limits = np.minimum(limits, np.maximum(_FEWEST_BINS, sampled // _SAMPLED_VALUES_A_BIN))
     limits[kinds[owned] != NUMERIC] = 1
-    entries = _with_landmarks(entries, survey, owned, sample_weight)
-    if as_mllib := as_mllib and not is_sample:  # it knows zero only by the weight that is left
-        entries = _where(entries, (entries.values != 0) | (entries.weights > 0))
-    parts = [_read(part) for part in group.all_gather(_cut(entries, owned, limits, as_mllib))]
+    as_mllib = as_mllib and not is_sample
+    entries = _joined([*received, *_landmarks(received, survey, owned, sample_weight, as_mllib)])
+    parts = [_read(part) for part in group.all_gather(_cut(entries, limits, as_mllib))]
 
     table_sizes = np.zeros(n_features, np.int64)
     for rank, part in enumerate(parts):
@@ -117,76 +122,92 @@ def _distinct(keys: HostArray) -> HostArray:
     return np.delete(keys, np.flatnonzero(keys[1:] == keys[:-1]))
 
 
-def _entries(rows: Rows, chosen: HostArray, weights: HostArray) -> _Entries:
-    """The non-zero values of the chosen rows, which ascend."""
-    blocks = [DenseMatrix(np.empty((0, rows.features.count))).to_sparse()]
+def _sampled_rows(rows: Rows, chosen: HostArray) -> Matrix:
+    """`chosen` ascends."""
+    blocks: list[Matrix] = [DenseMatrix(np.empty((0, rows.features.count), np.float32))]
     top = 0
     for block in rows.blocks():
         first, stop = np.searchsorted(chosen, [top, top + block.n_rows])
-        blocks.append(block.take(chosen[first:stop] - top).to_sparse())
+        blocks.append(block.take(chosen[first:stop] - top))
         top += block.n_rows
-    sample = stack(blocks).to_sparse()
-    entries = _Entries(sample.indices, sample.values, np.repeat(weights, np.diff(sample.offsets)))
-    return _where(entries, sample.values != 0)
+    return stack(blocks)
 
 
-def _where(entries: _Entries, wanted: HostArray) -> _Entries:
-    if wanted.all():
-        return entries
-    positions = np.flatnonzero(wanted)
-    return _Entries(*(column.take(positions) for column in entries))
-
-
-def _joined(parts: list[_Entries]) -> _Entries:
-    return _Entries(*map(np.concatenate, zip(*parts, strict=True)))
+def _by_owner(
+    sample: Matrix, weights: HostArray, wanted: HostArray, n_workers: int
+) -> Iterator[_Entries]:
+    """The non-zero values of the wanted features. Workers own the features in turn."""
+    if isinstance(sample, DenseMatrix):
+        for rank in range(n_workers):
+            columns = np.ascontiguousarray(sample.values.T[rank::n_workers], np.float64)
+            kept = (columns != 0) & wanted[rank::n_workers, None]
+            by_cell = np.broadcast_to(weights, kept.shape)
+            yield _Entries(np.count_nonzero(kept, axis=1), columns[kept], by_cell[kept])
+        return
+    stored = np.flatnonzero((sample.values != 0) & wanted[sample.indices])
+    features = sample.indices[stored]
+    narrow = features.astype(np.min_scalar_type(len(wanted)))  # NumPy radix-sorts up to 16 bits
+    order = stored[np.argsort(narrow, kind="stable")]
+    sizes = np.bincount(features, minlength=len(wanted))
+    starts, by_entry = np.cumsum(sizes) - sizes, np.repeat(weights, np.diff(sample.offsets))
+    for rank in range(n_workers):
+        own = order[concatenated_ranges(starts[rank::n_workers], sizes[rank::n_workers])]
+        yield _Entries(sizes[rank::n_workers].copy(), sample.values[own], by_entry[own])
 
 
 def _read(message: Message) -> dict[str, HostArray]:
     return {name: array.to_numpy() for name, array in unpack_bundle(message).items()}
 
 
-def _to_owners(group: Group, entries: _Entries, kinds: HostArray) -> _Entries:
-    if kinds.any():
-        entries = _where(entries, kinds[entries.features] == NUMERIC)
-    if group.size == 1:
-        return entries
-    owners = entries.features % group.size
-    parts = [pack_bundle(_where(entries, owners == rank)._asdict()) for rank in range(group.size)]
-    return _joined([_Entries(**_read(part)) for part in group.all_to_all(parts)])
+def _exchanged(group: Group, shares: list[_Entries]) -> list[_Entries]:
+    fields = (
+        [np.frombuffer(part, arrays[0].dtype) for part in group.all_to_all(arrays)]
+        for arrays in zip(*shares, strict=True)
+    )
+    return list(map(_Entries, *fields))
 
 
-def _with_landmarks(
-    entries: _Entries, survey: Survey, owned: HostArray, sample_weight: int
-) -> _Entries:
-    """Drops NaN, and adds zero and the extremes, so that a rare flag is cut even if unsampled."""
-    zero_weights = np.full(len(survey.n_nonzero), sample_weight)
-    np.subtract.at(zero_weights, entries.features, entries.weights)
-    with_zero = owned[survey.n_nonzero[owned] < survey.n_rows]
-    with_values = owned[survey.n_nonzero[owned] > survey.n_missing[owned]]
-    weightless = np.zeros(2 * len(with_values), np.int64)
-    return _joined(
-        [
-            _where(entries, ~np.isnan(entries.values)),
-            _Entries(with_zero.astype(np.int32), np.zeros(len(with_zero)), zero_weights[with_zero]),
-            _Entries(
-                np.repeat(with_values, 2).astype(np.int32),
-                survey.extremes[with_values].ravel(),
-                weightless,
-            ),
-        ]
+def _landmarks(
+    sampled: list[_Entries], survey: Survey, owned: HostArray, sample_weight: int, as_mllib: bool
+) -> tuple[_Entries, _Entries]:
+    """Each feature's zero and extremes, so that a rare flag is cut even if unsampled."""
+    zero_weights = np.full(len(owned), sample_weight)
+    for entries in sampled:
+        present = np.flatnonzero(entries.sizes)
+        starts = offsets_from_lengths(entries.sizes)[present]
+        zero_weights[present] -= np.add.reduceat(entries.weights, starts)
+    has_zero = survey.n_nonzero[owned] < survey.n_rows
+    if as_mllib:  # it knows zero only by the weight that is left
+        has_zero &= zero_weights > 0
+    has_values = survey.n_nonzero[owned] > survey.n_missing[owned]
+    extremes = survey.extremes[owned[has_values]].ravel()
+    return (
+        _Entries(1 * has_zero, np.zeros(has_zero.sum()), zero_weights[has_zero]),
+        _Entries(2 * has_values, extremes, np.zeros(len(extremes), np.int64)),
     )
 
 
-def _cut(entries: _Entries, owned: HostArray, limits: HostArray, as_mllib: bool) -> bytes:
-    last = int(owned.max(initial=0))
-    narrow = entries.features.astype(np.min_scalar_type(last))  # NumPy radix-sorts up to 16 bits
-    order = np.argsort(narrow, kind="stable")
-    values, weights = entries.values[order], entries.weights[order]
-    starts = offsets_from_lengths(np.bincount(entries.features, minlength=last + 1)[owned])
-    for i in np.flatnonzero(np.diff(starts) > 1).tolist():
+def _joined(parts: list[_Entries]) -> _Entries:
+    sizes = np.sum([part.sizes for part in parts], axis=0)
+    whole = _Entries(sizes, np.empty(sizes.sum()), np.empty(sizes.sum(), np.int64))
+    ends = np.cumsum(sizes) - sizes
+    for part in parts:
+        places = concatenated_ranges(ends, part.sizes)
+        whole.values[places], whole.weights[places] = part.values, part.weights
+        ends += part.sizes
+    return whole
+
+
+def _cut(entries: _Entries, limits: HostArray, as_mllib: bool) -> bytes:
+    starts, values, weights = offsets_from_lengths(entries.sizes), *entries[1:]
+    few = np.flatnonzero(entries.sizes <= _SORTED_TOGETHER)
+    places = concatenated_ranges(starts[few], entries.sizes[few])
+    order = places[np.lexsort((values[places], np.repeat(few, entries.sizes[few])))]
+    values[places], weights[places] = values[order], weights[order]
+    for i in np.flatnonzero(entries.sizes > _SORTED_TOGETHER).tolist():
         span = slice(starts[i], starts[i + 1])
         order = np.argsort(values[span])
-        values[span], weights[span] = values[span][order], weights[span][order]
+        values[span], weights[span] = values[span].take(order), weights[span].take(order)
     cuts, sizes = np.empty(len(values)), np.empty(len(limits), np.int64)
     choose_cuts(starts, values, weights, limits, as_mllib, cuts, sizes)
     return pack_bundle({"sizes": sizes, "cuts": cuts[: sizes.sum()]})

@@ -103,6 +103,8 @@ def choose_cuts(
         weight = weights[starts[feature] : starts[feature + 1]]
         size = total = 0
         for i in range(len(value)):
+            if value[i] != value[i]:  # missing values come last
+                break
             total += weight[i]
             if size and value[i] == value[size - 1]:
                 weight[size - 1] += weight[i]
