@@ -45,6 +45,7 @@ demo: $(VENV)/.demo | need-java
 bench: $(VENV)/.dev | need-java
 	$(BIN)/python -m benchmarks.boosting
 	$(BIN)/python -m benchmarks.mllib_trees
+	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.batch_transformer
 	$(BIN)/python -m benchmarks.neighbors
 	$(BIN)/python -m benchmarks.tensor_codec

@@ -52,6 +52,10 @@ def compare(training, test, repeats):
     print(
         f"Warm, median of {repeats}: we fit {fit_ratio:.2f}x and score {score_ratio:.2f}x as fast."
     )
+    phases = ", ".join(
+        f"{name} {spent:.2f}" for name, spent in models["ours"].secondsByPhase.items()
+    )
+    print(f"Seconds by phase in our last fit: {phases}.")
     compiling = first["ours"] - fit["ours"] - score["ours"]
     print(f"Our first fit and score, compiling from an empty cache, add {compiling:.1f} s.")
 

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from pyspark.ml import feature as mllib_feature
 from pyspark.ml import stat as mllib_stat
 from pyspark.ml.functions import array_to_vector
+from pyspark.sql import functions
 
 from benchmarks.harness import alternating, local_spark, score_all, standard_frame, timed
 from sparkml_gpu import feature, stat
@@ -100,6 +101,24 @@ def compare(name, frame, repeats, with_mllib):
     print(line, flush=True)
 
 
+def show_floor(frame, repeats):
+    """What any covariance through Arrow must do: move the rows, and multiply them."""
+
+    def multiply(batches):
+        for batch in batches:
+            x = batch["x"].flatten().to_numpy().reshape(len(batch), -1)
+            yield pa.record_batch({"trace": [(x.T @ x).trace()]})
+
+    def count(batches):
+        yield pa.record_batch({"trace": [float(sum(map(len, batches)))]})
+
+    rows = frame.select(functions.unwrap_udt("features")["values"].alias("x")).coalesce(2)
+    tasks = {"only moving the rows": count, "and multiplying them": multiply}
+    actions = {name: rows.mapInArrow(task, "trace double").collect for name, task in tasks.items()}
+    for name, seconds in alternating(actions, repeats)[0].items():
+        print(f"{name:26} {seconds:8.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
@@ -113,6 +132,8 @@ def main():
         for name in options.cases:
             frame = wide() if name in WIDE else standard()
             compare(name, frame, options.repeats, not options.ours_only)
+        if WIDE & set(options.cases):
+            show_floor(wide(), options.repeats)
 
 
 if __name__ == "__main__":
