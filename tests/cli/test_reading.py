@@ -64,6 +64,7 @@ def test_what_needs_no_flag(read, content):
     assert list(rows[0].asDict()) == ["shop", "price", "day"]
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize(
     ("content", "cause", "flags"),
     [
@@ -88,6 +89,7 @@ def test_the_flag_that_a_message_names_gives_the_clean_table(read, content, caus
     assert read(content, *flags) == ROWS
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

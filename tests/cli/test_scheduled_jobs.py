@@ -155,6 +155,7 @@ def test_hostile_names_stay_text(run, train, tmp_path):
     assert np.mean(np.array(scored["predictedLabel"]) == scored[label]) > 0.95
 
 
+@pytest.mark.cluster
 def test_a_job_file_with_stages_reads_a_table_and_scores_orc(spark, run, tmp_path):
     table, signal = noisy()
     frame = spark.createDataFrame(pa.table(table | {"sold": signal}).to_pandas())
@@ -201,6 +202,7 @@ def test_a_job_file_with_stages_reads_a_table_and_scores_orc(spark, run, tmp_pat
     assert "'X' has type string, and had type double in training" in shown
 
 
+@pytest.mark.cluster
 def test_libsvm_is_scored_at_the_size_of_the_model(run, train, tmp_path):
     (tmp_path / "old").write_text("".join(f"+1 1:{n} 9:1\n-1 1:{n} 2:1\n" for n in range(1, 40)))
     (tmp_path / "new").write_text("0 1:5 2:1\n")
@@ -213,6 +215,7 @@ def test_libsvm_is_scored_at_the_size_of_the_model(run, train, tmp_path):
     assert "--num-features 10" in run(*scoring, tmp_path / "other", code=2)
 
 
+@pytest.mark.cluster
 def test_counts_with_an_offset_are_topped_up_in_place(run, train, tmp_path):
     rng = np.random.default_rng(2)
     table = {"shop": rng.integers(0, 5, 400), "price": rng.random(400), "w": rng.random(400) + 1}
