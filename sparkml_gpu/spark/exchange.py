@@ -14,6 +14,7 @@ from sparkml_gpu.errors import DeviceError, InputError
 from sparkml_gpu.reductions.axes import kernels_for, trial
 from sparkml_gpu.reductions.partials import Aggregation, Batches, Keyed, Partial, pack, unpack
 from sparkml_gpu.spark import classic
+from sparkml_gpu.spark.compat import default_parallelism
 from sparkml_gpu.spark.tasks import task_device
 
 _FAN_IN = 32  # partials that one task merges
@@ -56,6 +57,12 @@ class Exchange:
             return read(kernels, batches, _partition())
 
         return Exchange(rows.mapInArrow(partial(_run, device, work), _SCHEMA), n_tasks, device)
+
+    def count_receivers(self) -> int:
+        """Over how many tasks to spread the next step. Under Connect `n_tasks` is only a bound."""
+        if classic.is_classic(self.frame):
+            return self.n_tasks
+        return 2 * default_parallelism(self.frame.sparkSession)
 
     def then(self, step: Step, n_tasks: int) -> "Exchange":
         """`step` gets all the partials of some keys, in the order of their keys."""

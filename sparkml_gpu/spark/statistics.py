@@ -99,13 +99,15 @@ class VectorColumn:
 
         rows = self._frame.select(self._rows)
         tiles = Exchange.start(rows, self._device, partial(ranks.cut_tiles, self.name))
-        ranked = tiles.then(partial(ranks.rank_tiles, self.name), min(tiles.n_tasks, COLUMN_GROUPS))
-        return covarying.finish(ranked.then(covary, tiles.n_tasks).total(covarying, large=True))
+        n_tasks = tiles.count_receivers()
+        ranked = tiles.then(partial(ranks.rank_tiles, self.name), min(n_tasks, COLUMN_GROUPS))
+        return covarying.finish(ranked.then(covary, n_tasks).total(covarying, large=True))
 
     def quantiles(self, probabilities: Sequence[float], relative_error: float) -> HostArray:
         quantiles = Quantiles(self.name, tuple(probabilities), relative_error)
         sketches = Exchange.start(self._frame.select(self._rows), self._device, quantiles.sketch)
-        answers = sketches.then(quantiles.answer, min(sketches.n_tasks, COLUMN_GROUPS)).collect()
+        n_tasks = min(sketches.count_receivers(), COLUMN_GROUPS)
+        answers = sketches.then(quantiles.answer, n_tasks).collect()
         if not answers:
             raise no_rows(self.name)
         return np.concatenate([answer["quantiles"] for answer in answers], axis=1)
