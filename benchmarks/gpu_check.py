@@ -32,7 +32,7 @@ ROOT = Path(__file__).parent.parent
 
 def run_device_tests():
     """Every test that takes a GPU, but for those that need Spark."""
-    ignored = [f"--ignore=tests/{name}" for name in ("spark", "cli")]
+    ignored = [f"--ignore=tests/{name}" for name in ("spark", "cli", "cluster", "connect")]
     command = [sys.executable, "-m", "pytest", "-q", "--gpu-only", *ignored]
     return subprocess.run(command, cwd=ROOT).returncode == 0
 

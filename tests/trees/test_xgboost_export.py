@@ -150,3 +150,15 @@ def test_each_loss_keeps_its_objective_and_takes_its_offset_as_base_margin(
         theirs = booster.predict(xgboost.DMatrix(x, base_margin=offset))
         ours = LocalModel(model).predict_array(x, offset=offset)
         np.testing.assert_allclose(theirs, ours, rtol=1e-5, atol=5e-6)
+
+
+def test_best_first_trees_continued_on_more_categories():
+    table = awkward(n_classes=2)
+    table.x = np.nan_to_num(table.x, nan=np.nan, posinf=9, neginf=-9).astype(np.float32)
+    chosen = {"max_iter": 3, "max_leaves": 12, "max_depth": 30}
+    table.initial = train(table.take(~(table.x[:, 2] > 30)), **chosen)
+    model = train(table, **chosen)
+    with pytest.warns(UserWarning, match=PARTING):
+        booster = booster_of(model)
+    assert_same_scores(model, booster, table.x)
+    assert_same_contributions(model, booster, table.x)
