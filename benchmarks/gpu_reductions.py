@@ -12,7 +12,7 @@ from sparkml_gpu.arrays.matrices import stack
 from sparkml_gpu.reductions import distance, reduce
 from sparkml_gpu.reductions.axes import kernels_for
 
-REPEATS = 10
+REPEATS, MOST_COPIES = 10, 40
 
 
 def cases(xp, kernels, table, sparse):
@@ -60,31 +60,42 @@ def cases(xp, kernels, table, sparse):
     yield "sparse products", sparse.values.nbytes, products, lambda: [dense.T @ dense]
 
 
-def per_call(gpu, call, repeats):
-    """Seconds, launches included, and the result on the host."""
-    result = [gpu.to_host(array) for array in call()]
-    started = time.perf_counter()
-    for _ in range(repeats):
-        call()
-    gpu.synchronize()
-    return (time.perf_counter() - started) / repeats, result
+def per_call(gpu, call):
+    """Seconds, launches included, and the result. A slow call is timed once."""
+    for repeats in (1, REPEATS):
+        gpu.synchronize()
+        started = time.perf_counter()
+        for _ in range(repeats):
+            result = call()
+        gpu.synchronize()
+        if (seconds := (time.perf_counter() - started) / repeats) > 0.3:
+            break
+    return seconds, result
+
+
+def peak_bandwidth(gpu):
+    """Bytes a second, from the memory's clock and bus."""
+    attributes = kernels_for(gpu).xp.cuda.Device(gpu.index).attributes
+    return 2e3 * attributes["MemoryClockRate"] * attributes["GlobalMemoryBusWidth"] / 8
 
 
 def check_reductions(n_rows, gpu):
-    kernels, n_rows = kernels_for(gpu), n_rows - n_rows % 25
-    attributes = kernels.xp.cuda.Device(gpu.index).attributes
-    peak = 2e3 * attributes["MemoryClockRate"] * attributes["GlobalMemoryBusWidth"] / 8
-    table = gpu.to_device(workloads.standard(n_rows, seed=0)[0])
-    batches = workloads.sparse_batches(max(1, n_rows // 100), n_features=1000, seed=0)
+    kernels, n_rows, peak = kernels_for(gpu), n_rows - n_rows % 25, peak_bandwidth(gpu)
+    room = kernels.xp.cuda.Device(gpu.index).mem_info[0] // 12  # the cases make many copies
+    rows = gpu.to_device(workloads.standard(n_rows, seed=0)[0])
+    table = kernels.xp.concatenate([rows] * max(1, min(MOST_COPIES, room // rows.nbytes)))
+    batches = workloads.sparse_batches(max(1, n_rows // 25), n_features=1000, seed=0)
     sparse = stack([read_matrix(batch["features"], "features") for batch in batches])
+    sparse = map_arrays(gpu.to_device, sparse)
+    for _, _, ours, theirs in cases(kernels.xp, kernels, rows, sparse):  # compiles
+        ours()
+        theirs()
 
-    print(f"\nReductions, {n_rows:,} x 28: ms, and the share of {peak / 1e9:.0f} GB/s")
+    print(f"\nReductions, {len(table):,} x 28: ms, and the share of {peak / 1e9:.0f} GB/s")
     print(f"  {'':28} {'ours':>17} {'CuPy':>17}")
     all_close = True
-    for name, size, *calls in cases(kernels.xp, kernels, table, map_arrays(gpu.to_device, sparse)):
-        timings, (ours, theirs) = zip(
-            *(per_call(gpu, call, REPEATS) for call in calls), strict=True
-        )
+    for name, size, *calls in cases(kernels.xp, kernels, table, sparse):
+        timings, (ours, theirs) = zip(*(per_call(gpu, call) for call in calls), strict=True)
         # CuPy adds float32 in float32, so this finds only gross faults. The tests find the rest.
         close = all(
             abs(one - other).max() <= 1e-2 * abs(other).max()

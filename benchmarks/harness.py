@@ -56,6 +56,10 @@ def timed(action):
     return time.perf_counter() - started, result
 
 
+def phases(worker):
+    return ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in worker.seconds.items())
+
+
 def alternating(actions, repeats):
     """The median seconds and the last result of each action, taken in turns."""
     runs = [{name: timed(action) for name, action in actions.items()} for _ in range(repeats)]

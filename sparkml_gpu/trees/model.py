@@ -92,9 +92,8 @@ class History(NamedTuple):
     training: Sequence[float] = ()
     validation: Sequence[float] = ()
     best_round: int | None = None
-    metric: Sequence[
-        float
-    ] = ()  # on the validation rows, where another than the loss was asked for
+    # On the validation rows, where another than the loss was asked for.
+    metric: Sequence[float] = ()
 
 
 @dataclass(frozen=True, eq=False)

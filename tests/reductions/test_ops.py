@@ -269,9 +269,10 @@ def test_unaligned_and_byte_swapped_arrays():
     assert reduce(records["value"], "sum") == reduce(records["swapped"], "sum") == 44850
 
 
-def test_several_ops_read_a_gpu_array_once(gpu, standin):
-    reduce(gpu.to_device(np.ones((5000, 28))), ["mean", "var", "min", "max"], axis=0)
-    assert standin.launches == {"fold<double,Singles>": 1, "merge_parts<Singles>": 1}
+@pytest.mark.parametrize(("op", "family"), [("max", "Light"), ("argmax", "Singles")])
+def test_several_ops_read_a_gpu_array_once(gpu, standin, op, family):
+    reduce(gpu.to_device(np.ones((5000, 28))), ["mean", "var", "min", op], axis=0)
+    assert standin.launches == {f"fold<double,{family}>": 1, f"merge_parts<{family}>": 1}
 
 
 def test_arrays_on_two_devices_are_refused(gpu):

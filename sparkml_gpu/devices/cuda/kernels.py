@@ -1,5 +1,6 @@
 """Names and sources of CUDA kernels. Nothing here needs CuPy."""
 
+import functools
 import itertools
 import posixpath
 import re
@@ -34,6 +35,7 @@ class Kernel:
     name: str  # a C++ expression that a `// kernel:` line of the file lists
 
 
+@functools.cache
 def c_type(dtype: DTypeLike) -> str:
     """How common.cuh spells `dtype`, for use as a template argument."""
     name = np.dtype(dtype).name

@@ -87,11 +87,10 @@ class CpuTreeKernels(TreeKernels):
 
     def bin_dense(self, raw: RawRows, layout: Layout, bins: DenseBins, first_row: int) -> None:
         values = frozen(raw.values).reshape(raw.n_rows, raw.n_features)
-        by_feature = np.asarray(bins.by_feature)
 
         def work(_: int, start: int, stop: int) -> None:
             top = first_row + start
-            binning.bin_dense(values[start:stop], layout.host, bins.by_row, by_feature, top)
+            binning.bin_dense(values[start:stop], layout.host, bins.by_row, bins.by_feature, top)
 
         self._spread(raw.n_rows, work, 1 + _GRAIN // raw.n_features)
 
@@ -252,7 +251,7 @@ class CpuTreeKernels(TreeKernels):
         self, bins: Bins, layout: Layout, rows: Partition, splits: HostArray, masks: HostArray
     ) -> None:
         if isinstance(bins, DenseBins):
-            flat, offsets = np.asarray(bins.by_feature).reshape(-1), None
+            flat, offsets = bins.by_feature.reshape(-1), None
         else:
             flat, offsets = bins.cells, bins.offsets
 
@@ -268,7 +267,7 @@ class CpuTreeKernels(TreeKernels):
         bins = self.new_dense_bins(len(by_row), by_row.shape[1], by_row.dtype)
         bins.by_row[:, : by_row.shape[1]] = by_row
         for top in range(0, len(by_row), 4096):  # NumPy transposes faster within the cache
-            np.asarray(bins.by_feature)[:, top : top + 4096] = by_row[top : top + 4096].T
+            bins.by_feature[:, top : top + 4096] = by_row[top : top + 4096].T
         return bins
 
     def sum_members(
@@ -349,9 +348,8 @@ class CpuTreeKernels(TreeKernels):
 
         def work(_: int, start: int, stop: int) -> None:
             ranks = self.new_dense_bins(stop - start, raw.n_features, ranked.ranks.dtype)
-            by_feature = np.asarray(ranks.by_feature)
-            binning.bin_dense(values[start:stop], ranked.layout, ranks.by_row, by_feature, 0)
-            small_trees.score_ranks(ranked, forest, by_feature, margins[start:stop])
+            binning.bin_dense(values[start:stop], ranked.layout, ranks.by_row, ranks.by_feature, 0)
+            small_trees.score_ranks(ranked, forest, ranks.by_feature, margins[start:stop])
 
         self._spread(raw.n_rows, work, _RANKED_ROWS)
 

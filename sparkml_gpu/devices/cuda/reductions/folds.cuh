@@ -171,6 +171,8 @@ template <typename A, bool PAIRS, typename... Folds>
 struct Family : Folds... {
   typedef A Slot;
   static constexpr bool READS_Y = PAIRS;
+  static constexpr bool ONE_SPAN = false;
+  static constexpr int RESIDENT_BLOCKS = 2;
 
   template <typename Visit>
   __device__ __forceinline__ void each(u32 wanted, Visit visit) {
@@ -181,6 +183,12 @@ struct Family : Folds... {
 template <typename A, bool PAIRS, typename... More>
 using WithExact = Family<A, PAIRS, Sum<A>, Prod<A>, Min<A>, Max<A>, Min<A, true>, Max<A, true>,
                          Arg<A, false>, Arg<A, true>, More...>;
+
+// The commonest folds again, along one span, in few enough registers to keep the memory busy.
+struct Light : Family<double, false, Sum<double>, Min<double>, Max<double>, AbsSum, SquareSum, Moments> {
+  static constexpr bool ONE_SPAN = true;
+  static constexpr int RESIDENT_BLOCKS = 4;
+};
 
 using Singles = WithExact<double, false, AbsSum, SquareSum, Nonzero, Moments, ExpSum, XLogX>;
 using Pairs = Family<double, true, Unequal<double>, AbsGap, SquareGap, Dot, Angle, Overlap>;

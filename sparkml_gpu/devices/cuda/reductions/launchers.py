@@ -13,11 +13,12 @@ from sparkml_gpu.devices.reduction_kernels import IDENTITIES, ReductionKernels, 
 from sparkml_gpu.devices.walks import Span, Walk
 
 _SOURCE = "reductions/skeletons.cu"
-_THREADS, _ITEMS, _WARP = 256, 8, 32  # as in the source
+_THREADS, _BYTES_IN_FLIGHT, _WARP = 256, 64, 32  # as in the source
 _BLOCKS_PER_MULTIPROCESSOR = 8
 
 _EXACT = ("sum", "prod", "min", "max", "abs_min", "abs_max", "argmin", "argmax")
 _FAMILIES = {  # in the order of folds.cuh
+    "Light": ("sum", "min", "max", "abs_sum", "square_sum", "moments"),
     "Singles": (*_EXACT, "abs_sum", "square_sum", "nonzero", "moments", "exp_sum", "x_log_x"),
     "Pairs": ("unequal", "abs_gap", "square_gap", "dot", "angle", "overlap"),
     "Weighted": ("summary",),
@@ -78,7 +79,9 @@ class CudaReductionKernels(ReductionKernels):
         segments: DeviceArray | None,
     ) -> States:
         family = {"i": "Signed", "u": "Unsigned"}.get(x.dtype.kind) or next(
-            name for name, members in _FAMILIES.items() if folds[0] in members
+            name
+            for name, members in _FAMILIES.items()
+            if set(folds) <= set(members) and (name != "Light" or len(walk.reduced) == 1)
         )
         slots = {fold: len(IDENTITIES[fold]) for fold in _FAMILIES[family] if fold in folds}
         n_slots, n_outputs = sum(slots.values()), walk.n_outputs
@@ -86,16 +89,19 @@ class CudaReductionKernels(ReductionKernels):
         shared_bytes = 8 * _THREADS * max(slots.values())
         spans = [(n, a // x.itemsize, b // x.itemsize) for n, a, b in walk.kept + walk.reduced]
 
-        n_teams, team_size = _teams(n_outputs, -(-walk.n_places // _ITEMS), walk.outputs_adjacent)
+        items = _BYTES_IN_FLIGHT // x.itemsize
+        most_blocks = _BLOCKS_PER_MULTIPROCESSOR * self.device.multiprocessors
+        alone = walk.outputs_adjacent and n_outputs >= most_blocks * _THREADS
+        useful_members = 1 if alone else -(-walk.n_places // items)
+        n_teams, team_size = _teams(n_outputs, useful_members, walk.outputs_adjacent)
         n_blocks = -(-n_outputs // n_teams)
-        room = _BLOCKS_PER_MULTIPROCESSOR * self.device.multiprocessors // max(n_blocks, 1)
-        n_parts = max(1, min(room, walk.n_places // (team_size * _ITEMS)))
+        n_parts = max(1, min(most_blocks // max(n_blocks, 1), walk.n_places // (team_size * items)))
         parts = self.device.empty((n_parts, n_slots, n_outputs), state_type(x.dtype))
         self.device.launch(
             Kernel(_SOURCE, f"fold<{c_type(x.dtype)},{family}>"),
             (n_blocks, n_parts),
             n_teams * team_size,
-            *(x, y, cupy.asarray(np.append(first_items, spans), np.int64)),
+            *(x, y, self.device.to_device(np.append(first_items, spans))),
             *(np.int32(len(walk.kept)), np.int32(len(walk.reduced)), segments),
             *(np.int64(n_outputs), np.int64(walk.n_places), np.int32(team_size)),
             *(np.bool_(walk.outputs_adjacent), wanted, np.int32(n_slots), parts),

@@ -1,8 +1,8 @@
-// kernel: fold<{float,double},{Singles,Pairs}>
+// kernel: fold<{float,double},{Light,Singles,Pairs}>
 // kernel: fold<double,Weighted>
 // kernel: fold<i64,Signed>
 // kernel: fold<u64,Unsigned>
-// kernel: merge_parts<{Singles,Pairs,Weighted,Signed,Unsigned}>
+// kernel: merge_parts<{Light,Singles,Pairs,Weighted,Signed,Unsigned}>
 // kernel: add_sparse_products
 //
 // A team of threads works on one output, and a block holds as many teams as fit. States are
@@ -11,7 +11,7 @@
 #include "folds.cuh"
 
 constexpr int THREADS = 256;
-constexpr int ITEMS = 8;  // loads that a thread has in flight
+constexpr int BYTES_IN_FLIGHT = 64;  // of x, that a thread loads before it uses any
 
 // Neighbouring threads must read neighbouring memory. So they belong to different teams where
 // outputs are adjacent, as in a sum of columns, and otherwise to the same one.
@@ -79,21 +79,21 @@ __device__ __forceinline__ void write_teams(Folds& folds, u32 wanted, const Seat
   });
 }
 
-__device__ __forceinline__ double read(const float* item) { return widen(*item); }
+__device__ __forceinline__ double as_slot(float item) { return widen(item); }
 template <typename T>
-__device__ __forceinline__ T read(const T* item) { return *item; }
+__device__ __forceinline__ T as_slot(T item) { return item; }
 
 // `walk` holds the first item of x and of y, then the kept spans, then the reduced ones. With
 // `segments`, an output has the places between two offsets instead. Part blockIdx.y takes its
 // turn of each output's places.
 template <typename T, typename Folds>
-__global__ void fold(const T* x, const T* y, const i64* walk, int n_kept, int n_reduced,
-                     const i64* segments, i64 n_outputs, i64 n_places, int team_size,
-                     bool outputs_adjacent, u32 wanted, int n_slots, typename Folds::Slot* states) {
-  typedef typename Folds::Slot A;
+__global__ void __launch_bounds__(THREADS, Folds::RESIDENT_BLOCKS)
+    fold(const T* x, const T* y, const i64* walk, int n_kept, int n_reduced, const i64* segments,
+         i64 n_outputs, i64 n_places, int team_size, bool outputs_adjacent, u32 wanted, int n_slots,
+         typename Folds::Slot* states) {
+  constexpr int ITEMS = BYTES_IN_FLIGHT / sizeof(T);
   const Seat seat(team_size, blockDim.x / team_size, outputs_adjacent, n_outputs);
   const i64* reduced = walk + 2 + 3 * n_kept;
-  const i64 x_stride = reduced[1], y_stride = reduced[2];
   Offsets start = {0, 0};
   if (!seat.busy) {
     n_places = 0;
@@ -106,27 +106,32 @@ __global__ void fold(const T* x, const T* y, const i64* walk, int n_kept, int n_
   x += walk[0] + start.x, y += walk[1] + start.y;
 
   Folds folds;
-  const i64 turn = i64(ITEMS) * team_size;
-  for (i64 first = blockIdx.y * turn + seat.member; first < n_places; first += gridDim.y * turn) {
-    A xs[ITEMS], ys[ITEMS];
-    const auto read_items = [&](auto find) {
+  const int turn = ITEMS * team_size;
+  for (i64 first = i64(blockIdx.y) * turn + seat.member; first < n_places;
+       first += i64(gridDim.y) * turn) {
+    const int reach = int(min(n_places - first, i64(turn)));
+    T xs[ITEMS], ys[ITEMS];
+    const auto read_items = [&](auto next_offsets) {
 #pragma unroll
       for (int item = 0; item < ITEMS; ++item) {
-        const Offsets at = find(min(first + item * team_size, n_places - 1));
-        xs[item] = read(x + at.x);
-        ys[item] = Folds::READS_Y ? read(y + at.y) : 0;
+        const Offsets at = next_offsets(item);
+        const bool inside = item * team_size < reach;
+        xs[item] = inside ? x[at.x] : 0;
+        ys[item] = inside && Folds::READS_Y ? y[at.y] : 0;
       }
     };
-    if (n_reduced == 1) {
-      read_items([&](i64 place) { return Offsets{place * x_stride, place * y_stride}; });
+    if (Folds::ONE_SPAN || n_reduced == 1) {
+      const i64 x_step = team_size * reduced[1], y_step = team_size * reduced[2];
+      Offsets at = {first * reduced[1] - x_step, first * reduced[2] - y_step};
+      read_items([&](int) { return at = {at.x + x_step, at.y + y_step}; });
     } else {
-      read_items([&](i64 place) { return locate(reduced, n_reduced, place); });
+      read_items([&](int item) { return locate(reduced, n_reduced, first + item * team_size); });
     }
     folds.each(wanted, [&](auto& state) {
 #pragma unroll
       for (int item = 0; item < ITEMS; ++item) {
-        const i64 place = first + item * team_size;
-        if (place < n_places) state.step(xs[item], ys[item], place);
+        if (item * team_size >= reach) break;
+        state.step(as_slot(xs[item]), as_slot(ys[item]), first + item * team_size);
       }
     });
   }

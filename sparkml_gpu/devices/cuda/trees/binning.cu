@@ -15,12 +15,15 @@ __device__ inline i64 bin_of(const u8* kinds, const i64* cell_starts, const i64*
   return found < 0 ? cell_starts[feature + 1] - cell_starts[feature] - 1 : found;
 }
 
+// `by_row` and `by_feature` begin at the first of these rows.
 template <typename Value, typename Bin>
 __global__ void bin_dense(const Value* values, i64 size, i64 n_features, const u8* kinds,
                           const i64* cell_starts, const i64* table_starts, const double* table,
-                          Bin* bins) {
+                          Bin* by_row, i64 row_size, Bin* by_feature, i64 feature_size) {
   for (i64 i = first_item(); i < size; i += item_stride()) {
-    bins[i] = Bin(bin_of(kinds, cell_starts, table_starts, table, i % n_features, widen(values[i])));
+    const i64 row = i / n_features, feature = i - row * n_features;
+    const Bin bin = Bin(bin_of(kinds, cell_starts, table_starts, table, feature, widen(values[i])));
+    by_row[row * row_size + feature] = by_feature[feature * feature_size + row] = bin;
   }
 }
 

@@ -37,10 +37,7 @@ __device__ i64 scan_steps(i64 n_steps, bool cumulative, Amount amount, IsCandida
       i64 below = step < n_steps ? amount(step, channel) : 0;
       if (cumulative) {
         if (lane == 0) below += carries[channel];
-        for (int gap = 1; gap < WARP_SIZE; gap *= 2) {
-          const i64 other = __shfl_up_sync(FULL_WARP, below, gap);
-          if (lane >= gap) below += other;
-        }
+        below = warp_scan(below);
         const i64 last = __shfl_sync(FULL_WARP, below, WARP_SIZE - 1);
         if (lane == 0) carries[channel] = last;
       }

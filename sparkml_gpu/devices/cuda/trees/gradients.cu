@@ -15,7 +15,8 @@ __device__ inline void clear_tally(i64* block_tally, int size) {
 __device__ inline void add_to_tally(i64* block_tally, double value) {
   const i64 bits = bits_of(value);
   const i64 mantissa = (bits & ((1ll << 52) - 1)) | (1ll << 52);
-  shared_add(block_tally + ((bits >> 52) & 0x7FF), mantissa >> (53 - TALLY_BITS));
+  u32* words = reinterpret_cast<u32*>(block_tally + ((bits >> 52) & 0x7FF));
+  shared_add(words, words + 1, mantissa >> (53 - TALLY_BITS));
 }
 
 __device__ inline void flush_tally(const i64* block_tally, int size, i64* tally) {

@@ -1,121 +1,155 @@
-// Builds histograms. The host never learns a node's size, so a node gets a fixed number of blocks
-// (the grid's y), and those that find no tile of rows leave at once.
+// Builds histograms.
 // kernel: add_dense<{u8,u16}>
 // kernel: add_sparse
 // kernel: sum_members
 // kernel: complete_zero_bins
 // kernel: with_siblings
-#include "shared.cuh"
+#include "shares.cuh"
 
 constexpr int HISTOGRAM_BLOCK = 1024;
+constexpr int QUAD = 4;  // bins that a thread loads as one word
+constexpr int ROWS_IN_FLIGHT = 4;
+constexpr int FEWEST_ROWS_ON_CHIP = 128;  // fewer do not repay a flush
 
 __device__ __forceinline__ void add_pair(i64* sums, longlong2 pair) {
   if (pair.x) atomic_add(sums, pair.x);
   if (pair.y) atomic_add(sums + 1, pair.y);
 }
 
-// The grid is (nodes, blocks a node, groups of features). A group whose cells, in each of the
-// `n_used` planes that rows add to, fit in `shared_cells` is summed in shared memory and flushed
-// once. Neighbouring threads take neighbouring features of a row, so they read neighbouring bytes
-// and seldom add to the same cell.
+__device__ __forceinline__ u32 load_quad(const u8* bins) {
+  return *reinterpret_cast<const u32*>(bins);
+}
+
+__device__ __forceinline__ u64 load_quad(const u16* bins) {
+  return *reinterpret_cast<const u64*>(bins);
+}
+
+// The grid is (groups of `width` features, shares), and `width` is 4, 8, 16 or 32. Shared memory is
+// u32, (the pair's 4 words, `n_used` planes, `shared_bins`, `width`), so at a width of 32 a feature
+// has a bank to itself. A thread takes a quad of one row, and starts at another of its bins than
+// the threads of the next rows do: then no two lanes meet in a bank. Higher bins go straight to
+// global memory.
 template <typename Bin>
 __global__ void __launch_bounds__(HISTOGRAM_BLOCK)
-    add_dense(const Bin* bins, i64 n_features, const i64* cell_starts, const i64* group_starts,
-              i64 shared_cells, i64 n_used, const longlong2* pairs, const u16* row_planes,
-              const u32* rows, const i64* ranges, const i64* nodes, i64 tile_rows, i64 first_cell,
-              i64 n_cells, i32 plane, i32 n_planes, i64* histograms) {
-  const i64 node = nodes[blockIdx.x];
-  const i64 start = ranges[2 * node] + blockIdx.y * tile_rows, stop = ranges[2 * node + 1];
-  if (start >= stop) return;  // the whole block
+    add_dense(const Bin* __restrict__ bins, u32 row_size, const i64* cell_starts, i32 first_feature,
+              i32 stop_feature, i32 width, u32 shared_bins, u32 n_used,
+              const longlong2* __restrict__ pairs, const u16* __restrict__ row_planes,
+              const u32* __restrict__ rows, const i64* line, i64 n_nodes, i64 n_cells, i32 plane,
+              i32 n_planes, i64* histograms) {
+  const int group = first_feature / QUAD * QUAD + blockIdx.x * width;
+  const u32 own_row = threadIdx.x / (width / QUAD), own_column = threadIdx.x % (width / QUAD) * QUAD;
+  const u32 rows_a_pass = HISTOGRAM_BLOCK / (width / QUAD), word_gap = n_used * shared_bins * width;
+  u32* words = dynamic_shared<u32>();
+  for (u32 i = threadIdx.x; i < 4 * word_gap; i += HISTOGRAM_BLOCK) words[i] = 0;
 
-  const i64 first_feature = group_starts[blockIdx.z];
-  const u32 width = u32(group_starts[blockIdx.z + 1] - first_feature);
-  const i64 group_cell = cell_starts[first_feature];
-  const i64 size = 2 * (cell_starts[first_feature + width] - group_cell);
-  const bool on_chip = n_used * size <= 2 * shared_cells;
-  const i64 line = i64(blockIdx.x) * n_planes + plane;
-  i64* sums = histograms + 2 * (line * n_cells + group_cell - first_cell);
-  i64* block_sums = dynamic_shared<i64>();
-  if (on_chip) {
-    for (i64 i = threadIdx.x; i < n_used * size; i += blockDim.x) block_sums[i] = 0;
-    __syncthreads();
-  }
-  for (i64 top = start; top < stop; top += gridDim.y * tile_rows) {
-    const u32 n_items = u32(min(tile_rows, stop - top)) * width;
-    for (u32 item = threadIdx.x; item < n_items; item += blockDim.x) {
-      const i64 row = rows[top + item / width], feature = first_feature + item % width;
-      const i64 at = 2 * (cell_starts[feature] - group_cell + bins[row * n_features + feature]);
-      const i64 row_plane = row_planes ? row_planes[row] : 0;
-      const longlong2 pair = pairs[row];
-      if (on_chip) {
-        if (pair.x) shared_add(block_sums + row_plane * size + at, pair.x);
-        if (pair.y) shared_add(block_sums + row_plane * size + at + 1, pair.y);
-      } else {
-        add_pair(sums + 2 * row_plane * n_cells + at, pair);
+  for_own_rows(line, n_nodes, [&](i64 slot, i64 start, i64 stop) {
+    // Null for a column of padding, or of a feature that is not asked for.
+    const auto global_pair = [&](u32 row_plane, u32 bin, u32 column) -> i64* {
+      const int feature = group + column;
+      if (feature < first_feature || feature >= stop_feature) return nullptr;
+      const i64 cell = cell_starts[feature] - cell_starts[first_feature] + bin;
+      return histograms + 2 * ((slot * n_planes + plane + row_plane) * n_cells + cell);
+    };
+    const u32 bins_on_chip = stop - start < FEWEST_ROWS_ON_CHIP ? 0 : shared_bins;
+    const u32 n_rows = group + own_column < stop_feature ? u32(stop - start) : 0;
+    if (bins_on_chip) __syncthreads();
+    for (u32 top = own_row; top < n_rows; top += ROWS_IN_FLIGHT * rows_a_pass) {
+      decltype(load_quad(bins)) quads[ROWS_IN_FLIGHT];
+      longlong2 own_pairs[ROWS_IN_FLIGHT];
+      u32 own_planes[ROWS_IN_FLIGHT];
+#pragma unroll
+      for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
+        const u32 row = rows[start + min(top + i * rows_a_pass, n_rows - 1)];
+        quads[i] = load_quad(bins + u64(row) * row_size + group + own_column);
+        own_pairs[i] = pairs[row];
+        own_planes[i] = row_planes ? row_planes[row] : 0;
+      }
+#pragma unroll
+      for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
+        if (top + i * rows_a_pass >= n_rows) break;
+        const longlong2 pair = own_pairs[i];
+#pragma unroll
+        for (int step = 0; step < QUAD; ++step) {
+          const u32 place = (own_row + step) % QUAD, column = own_column + place;
+          const u32 bin = Bin(quads[i] >> 8 * sizeof(Bin) * place);
+          if (bin < bins_on_chip) {
+            u32* word = words + (own_planes[i] * shared_bins + bin) * width + column;
+            if (pair.x) shared_add(word, word + word_gap, pair.x);
+            if (pair.y) shared_add(word + 2 * word_gap, word + 3 * word_gap, pair.y);
+          } else if (i64* target = global_pair(own_planes[i], bin, column)) {
+            add_pair(target, pair);
+          }
+        }
       }
     }
-  }
-  if (on_chip) {
+    if (!bins_on_chip) return;
     __syncthreads();
-    for (u32 i = threadIdx.x; i < n_used * size; i += blockDim.x) {
-      const u32 row_plane = i / u32(size), at = i % u32(size);
-      if (block_sums[i]) atomic_add(sums + 2 * row_plane * n_cells + at, block_sums[i]);
+    const u32 half = threadIdx.x % 2, column = threadIdx.x / 2 % width;  // a pair's lanes coalesce
+    for (u32 at = threadIdx.x / 2 / width; at < n_used * shared_bins;
+         at += HISTOGRAM_BLOCK / 2 / width) {
+      u32* word = words + 2 * half * word_gap + at * width + column;
+      const i64 sum = i64(u64(word[word_gap]) << 32 | word[0]);
+      if (!sum) continue;
+      word[0] = word[word_gap] = 0;
+      if (i64* target = global_pair(at / shared_bins, at % shared_bins, column)) {
+        atomic_add(target + half, sum);
+      }
     }
-  }
+  });
 }
 
-// The grid is (nodes, blocks a node). A warp takes a row.
-__global__ void add_sparse(const i64* offsets, const i32* cells, const longlong2* pairs,
-                           const u16* row_planes, const u32* rows, const i64* ranges,
-                           const i64* nodes, i64 first_cell, i64 n_cells, i32 plane, i32 n_planes,
-                           i64* histograms) {
-  constexpr int WARPS = BLOCK / WARP_SIZE;
-  const i64 node = nodes[blockIdx.x];
-  const i64 start = ranges[2 * node] + blockIdx.y * WARPS + threadIdx.x / WARP_SIZE;
-  for (i64 position = start; position < ranges[2 * node + 1]; position += gridDim.y * WARPS) {
-    const i64 row = rows[position];
-    const i64 line = i64(blockIdx.x) * n_planes + plane + (row_planes ? row_planes[row] : 0);
-    for (i64 i = offsets[row] + threadIdx.x % WARP_SIZE; i < offsets[row + 1]; i += WARP_SIZE) {
-      const i64 cell = cells[i] - first_cell;
-      if (cell >= 0 && cell < n_cells) add_pair(histograms + 2 * (line * n_cells + cell), pairs[row]);
+// A warp takes a row.
+__global__ void __launch_bounds__(HISTOGRAM_BLOCK)
+    add_sparse(const i64* offsets, const i32* cells, i64 first_cell, const longlong2* pairs,
+               const u16* row_planes, const u32* rows, const i64* line, i64 n_nodes, i64 n_cells,
+               i32 plane, i32 n_planes, i64* histograms) {
+  for_own_rows(line, n_nodes, [&](i64 slot, i64 start, i64 stop) {
+    for (i64 at = start + threadIdx.x / WARP_SIZE; at < stop; at += blockDim.x / WARP_SIZE) {
+      const i64 row = rows[at], row_plane = plane + (row_planes ? row_planes[row] : 0);
+      i64* sums = histograms + 2 * (slot * n_planes + row_plane) * n_cells;
+      const longlong2 pair = pairs[row];
+      for (i64 i = offsets[row] + threadIdx.x % WARP_SIZE; i < offsets[row + 1]; i += WARP_SIZE) {
+        const i64 cell = cells[i] - first_cell;
+        if (cell >= 0 && cell < n_cells) add_pair(sums + 2 * cell, pair);
+      }
     }
-  }
+  });
 }
 
-// The grid is (nodes, blocks a node). A thread takes a row. `members` begin at the feature's words.
+// A thread takes a row. `members` begin at the feature's words.
 __global__ void sum_members(const i64* members, i64 row_words, const i64* masks, i64 n_words,
                             const longlong2* pairs, const u16* row_planes, const u32* rows,
-                            const i64* ranges, const i64* nodes, i32 plane, i32 n_planes,
+                            const i64* line, i64 n_nodes, i32 plane, i32 n_planes,
                             i64* histograms) {
-  const i64* range = ranges + 2 * nodes[blockIdx.x];
-  const i64 start = range[0] + i64(blockIdx.y) * BLOCK + threadIdx.x;
-  for (i64 position = start; position < range[1]; position += i64(gridDim.y) * BLOCK) {
-    const i64 row = rows[position];
-    const i64* own = members + row * row_words;
-    if (meets_mask(own, masks + blockIdx.x * n_words, n_words)) continue;
-    const i64 line = i64(blockIdx.x) * n_planes + plane + (row_planes ? row_planes[row] : 0);
-    for (i64 i = 0; i < n_words; ++i) {
-      for (u64 word = own[i]; word; word &= word - 1) {
-        add_pair(histograms + 2 * (64 * (line * n_words + i) + __ffsll(word) - 1), pairs[row]);
+  for_own_rows(line, n_nodes, [&](i64 slot, i64 start, i64 stop) {
+    for (i64 at = start + threadIdx.x; at < stop; at += BLOCK) {
+      const i64 row = rows[at], row_plane = plane + (row_planes ? row_planes[row] : 0);
+      const i64* own = members + row * row_words;
+      if (meets_mask(own, masks + slot * n_words, n_words)) continue;
+      i64* sums = histograms + 2 * (slot * n_planes + row_plane) * 64 * n_words;
+      for (i64 i = 0; i < n_words; ++i) {
+        for (u64 word = own[i]; word; word &= word - 1) {
+          add_pair(sums + 2 * (64 * i + __ffsll(word) - 1), pairs[row]);
+        }
       }
     }
-  }
+  });
 }
 
-// A thread takes one feature of one line, which is a plane of a node.
+// A warp takes one feature of one line, which is a plane of a node.
 __global__ void complete_zero_bins(i64* histograms, i64 n_lines, const i64* cell_starts,
                                    const i64* zero_bins, i64 n_features, const i64* totals) {
-  const i64 n_cells = cell_starts[n_features] - cell_starts[0];
-  for (i64 item = first_item(); item < n_lines * n_features; item += item_stride()) {
+  const i64 n_cells = cell_starts[n_features] - cell_starts[0], lane = threadIdx.x % WARP_SIZE;
+  for (i64 item = first_item() / WARP_SIZE; item < n_lines * n_features;
+       item += item_stride() / WARP_SIZE) {
     const i64 line = item / n_features, feature = item % n_features;
     i64* sums = histograms + 2 * (line * n_cells + cell_starts[feature] - cell_starts[0]);
-    i64 one = totals[2 * line], other = totals[2 * line + 1];
-    for (i64 bin = 0; bin < cell_starts[feature + 1] - cell_starts[feature]; ++bin) {
-      one -= sums[2 * bin];
-      other -= sums[2 * bin + 1];
+    i64 sum = 0;  // even lanes have the first of each pair, and odd ones the second
+    for (i64 i = lane; i < 2 * (cell_starts[feature + 1] - cell_starts[feature]); i += WARP_SIZE) {
+      sum += sums[i];
     }
-    sums[2 * zero_bins[feature]] += one;
-    sums[2 * zero_bins[feature] + 1] += other;
+    for (int gap = WARP_SIZE / 2; gap > 1; gap /= 2) sum += __shfl_xor_sync(FULL_WARP, sum, gap);
+    if (lane < 2) sums[2 * zero_bins[feature] + lane] += totals[2 * line + lane] - sum;
   }
 }
 

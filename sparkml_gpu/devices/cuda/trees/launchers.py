@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy import float64, int32, int64
+from numpy import float64, int32, int64, uint32
 from numpy.typing import DTypeLike
 
 from sparkml_gpu.devices.base import Device, DeviceArray, HostArray
@@ -12,6 +12,7 @@ from sparkml_gpu.devices.cuda.kernels import Kernel, c_type
 from sparkml_gpu.devices.tree_data import (
     CATEGORICAL,
     DIGIT_BITS,
+    LEFT_CHILD,
     LEFT_SUMS,
     NEWTON,
     TALLY_SLOTS,
@@ -31,18 +32,32 @@ from sparkml_gpu.devices.tree_data import (
 )
 from sparkml_gpu.devices.tree_kernels import TreeKernels
 
-_BLOCK, _HISTOGRAM_BLOCK, _WARP = 256, 1024, 32  # as in the kernels
+_BLOCK, _HISTOGRAM_BLOCK, _WARP, _QUAD = 256, 1024, 32, 4  # as in the kernels
+_LEAST_SHARE, _NODE_COST = 2048, 256  # as in shares.cuh
 _BLOCKS_A_MULTIPROCESSOR = 8
-_SHARED_BYTES = 96 << 10  # two such blocks are resident on sm_90
-_TILE_ROWS = 2048  # enough to outweigh a block's clearing and flushing of 256 bins a feature
+_PAIR_BYTES = 16
 _CANDIDATE_WORDS = 6
-_MAX_GRID_Z = 65_535
 
 
-def _kernel(file: str, name: str, *arrays: DeviceArray) -> Kernel:
-    """A template is instantiated for the types of `arrays`."""
-    types = ",".join(c_type(array.dtype) for array in arrays)
-    return Kernel(f"trees/{file}.cu", f"{name}<{types}>" if arrays else name)
+def _kernel(file: str, name: str, *arguments: DeviceArray | bool) -> Kernel:
+    """A template is instantiated for flags, and for the types of arrays."""
+    spelled = ",".join(
+        str(each).lower() if isinstance(each, bool) else c_type(each.dtype) for each in arguments
+    )
+    return Kernel(f"trees/{file}.cu", f"{name}<{spelled}>" if arguments else name)
+
+
+def _feature_groups(layout: Layout, room: int) -> tuple[int, int, int]:
+    """The groups, the features in each, and their bins that shared memory of `room` cells holds."""
+    features = layout.features
+    span = features.stop - features.start // _QUAD * _QUAD
+    most_bins = int(np.diff(layout.host.cell_starts[features.start : features.stop + 1]).max())
+    # One feature of very many categories is not worth narrower groups for all the others.
+    wanted_bins = max(min(most_bins, 256), len(layout.cells) // len(features))
+    width = _WARP
+    while width > _QUAD and (width * wanted_bins > room or width >= 2 * span):
+        width //= 2
+    return -(-span // width), width, min(most_bins, room // width)
 
 
 class CudaTreeKernels(TreeKernels):
@@ -54,29 +69,37 @@ class CudaTreeKernels(TreeKernels):
         self.device = device
         self._upload = device.to_device
         self._most_blocks = _BLOCKS_A_MULTIPROCESSOR * device.multiprocessors
-        self._shared_cells = min(_SHARED_BYTES, device.max_shared_bytes) // 16
-        self._groups: dict[tuple[int, range, int], tuple[Layout, DeviceArray]] = {}
 
-    def _over(self, n_items: int, kernel: Kernel, *args: DeviceArray) -> None:
+    def _over(
+        self, n_items: int, kernel: Kernel, *args: DeviceArray, shared_bytes: int = 0
+    ) -> None:
         """Launches a kernel that strides over its items."""
-        self.device.launch(kernel, min(-(-n_items // _BLOCK), self._most_blocks), _BLOCK, *args)
+        blocks = min(-(-n_items // _BLOCK), self._most_blocks)
+        self.device.launch(kernel, blocks, _BLOCK, *args, shared_bytes=shared_bytes)
 
-    def _node_grid(self, n_nodes: int, n_rows: int, tile_rows: int) -> tuple[int, int]:
-        """Any one node may hold most of the rows, but blocks that find none still cost a little."""
-        spare = max(4, 8 * self._most_blocks // n_nodes)
-        return n_nodes, min(-(-n_rows // tile_rows), self._most_blocks, spare)
+    def _line_up(self, rows: Partition, nodes: HostArray) -> tuple[DeviceArray, DeviceArray, int64]:
+        """The arguments by which a kernel finds its share of these nodes' rows."""
+        line, n_nodes = self.device.empty((3, len(nodes)), int64), int64(len(nodes))
+        kernel = _kernel("partition", "line_up")
+        self.device.launch(kernel, 1, _WARP, rows.ranges, self._upload(nodes), n_nodes, line)
+        return rows.rows, line, n_nodes
+
+    def _n_shares(self, rows: Partition, n_nodes: int) -> int:
+        return min(self._most_blocks, -(-(rows.n_rows + _NODE_COST * n_nodes) // _LEAST_SHARE))
 
     def new_dense_bins(self, n_rows: int, n_features: int, dtype: DTypeLike) -> DenseBins:
-        return DenseBins(self.device.empty((n_rows, n_features), dtype), None)
+        by_row = self.device.empty((n_rows, n_features + -n_features % _QUAD), dtype)
+        return DenseBins(by_row, self.device.empty((n_features, n_rows), dtype))
 
     def bin_dense(self, raw: RawRows, layout: Layout, bins: DenseBins, first_row: int) -> None:
-        target = bins.by_row[first_row : first_row + raw.n_rows]
         kinds, cell_starts, _, table_starts, table, _ = layout.resident
+        n_rows, row_size = map(int64, bins.by_row.shape)
         self._over(
-            target.size,
-            _kernel("binning", "bin_dense", raw.values, target),
-            *(raw.values, int64(target.size), int64(raw.n_features)),
-            *(kinds, cell_starts, table_starts, table, target),
+            raw.values.size,
+            _kernel("binning", "bin_dense", raw.values, bins.by_row),
+            *(raw.values, int64(raw.values.size), int64(raw.n_features)),
+            *(kinds, cell_starts, table_starts, table, bins.by_row[first_row:], row_size),
+            *(bins.by_feature.reshape(-1)[first_row:], n_rows),
         )
 
     def bin_sparse(self, raw: RawRows, layout: Layout, cells: DeviceArray) -> None:
@@ -150,60 +173,38 @@ class CudaTreeKernels(TreeKernels):
         rows: Partition,
         nodes: HostArray,
     ) -> DeviceArray:
-        cells = layout.cells
-        sums = self.device.zeros((len(nodes), n_planes, len(cells), 2), int64)
-        where = rows.rows, rows.ranges, self._upload(nodes)
+        device, cells, features = self.device, layout.cells, layout.features
+        sums = device.zeros((len(nodes), n_planes, len(cells), 2), int64)
+        where, n_shares = self._line_up(rows, nodes), self._n_shares(rows, len(nodes))
         for summand in summands:
-            target = (
-                int64(cells.start),
-                int64(len(cells)),
-                int32(summand.plane),
-                int32(n_planes),
-                sums,
-            )
+            added = summand.pairs, summand.row_planes, *where
+            target = int64(len(cells)), int32(summand.plane), int32(n_planes), sums
             if not isinstance(bins, DenseBins):
-                self.device.launch(
-                    _kernel("histograms", "add_sparse"),
-                    self._node_grid(len(nodes), rows.n_rows, _BLOCK),
-                    _BLOCK,
-                    *(bins.offsets, bins.cells, summand.pairs, summand.row_planes, *where, *target),
-                )
+                kernel, source = _kernel("histograms", "add_sparse"), (bins.offsets, bins.cells)
+                arguments = *source, int64(cells.start), *added, *target
+                device.launch(kernel, (1, n_shares), _HISTOGRAM_BLOCK, *arguments)
                 continue
             n_used = 1 if summand.row_planes is None else n_planes - len(summands) + 1
-            edges = self._feature_groups(layout, self._shared_cells // n_used)
-            _, blocks = self._node_grid(len(nodes), rows.n_rows, _TILE_ROWS)
-            blocks = min(blocks, 2 * self.device.multiprocessors)  # more would only flush more
-            shared_cells = min(self._shared_cells, n_used * len(cells))
-            for first in range(0, len(edges) - 1, _MAX_GRID_Z):
-                some = edges[first : first + _MAX_GRID_Z + 1]
-                self.device.launch(
-                    _kernel("histograms", "add_dense", bins.by_row),
-                    (len(nodes), blocks, len(some) - 1),
-                    _HISTOGRAM_BLOCK,
-                    *(bins.by_row, int64(bins.by_row.shape[1]), layout.resident.cell_starts, some),
-                    *(int64(shared_cells), int64(n_used), summand.pairs, summand.row_planes),
-                    *(*where, int64(_TILE_ROWS), *target),
-                    shared_bytes=16 * shared_cells,
-                )
+            room = device.max_shared_bytes // (_PAIR_BYTES * n_used)
+            n_groups, width, shared_bins = _feature_groups(layout, room)
+            # A block fills a multiprocessor, and each one more costs a flush.
+            filling = max(1, min(n_groups, 4) * device.multiprocessors // n_groups)
+            device.launch(
+                _kernel("histograms", "add_dense", bins.by_row),
+                (n_groups, min(n_shares, filling)),
+                _HISTOGRAM_BLOCK,
+                *(bins.by_row, uint32(bins.by_row.shape[1]), layout.resident.cell_starts),
+                *(int32(features.start), int32(features.stop), int32(width)),
+                *(uint32(shared_bins), uint32(n_used), *added, *target),
+                shared_bytes=_PAIR_BYTES * n_used * shared_bins * width,
+            )
         return sums
-
-    def _feature_groups(self, layout: Layout, room: int) -> DeviceArray:
-        """Edges of runs of features with at most `room` cells. A wider feature is alone."""
-        key = id(layout.host), layout.features, room
-        if key not in self._groups:
-            starts, stop = layout.host.cell_starts, layout.features.stop
-            edges = [layout.features.start]
-            while edges[-1] < stop:
-                fitting = np.searchsorted(starts, starts[edges[-1]] + room, "right") - 1
-                edges.append(min(stop, max(int(fitting), edges[-1] + 1)))
-            self._groups[key] = layout, self._upload(np.array(edges))  # holding it keeps its id
-        return self._groups[key][1]
 
     def complete_zero_bins(self, sums: DeviceArray, layout: Layout, totals: HostArray) -> None:
         first, n_features = layout.features.start, len(layout.features)
         n_lines = sums.shape[0] * sums.shape[1]
         self._over(
-            n_lines * n_features,
+            n_lines * n_features * _WARP,
             _kernel("histograms", "complete_zero_bins"),
             *(sums, int64(n_lines), layout.resident.cell_starts[first:]),
             *(layout.resident.zero_bins[first:], int64(n_features), self._upload(totals)),
@@ -296,27 +297,26 @@ class CudaTreeKernels(TreeKernels):
     def split_rows(
         self, bins: Bins, layout: Layout, rows: Partition, splits: HostArray, masks: HostArray
     ) -> None:
-        table, n_splits = self._upload(splits), len(splits)
+        device, table, n_splits = self.device, self._upload(splits), int64(len(splits))
+        line, n_rows = device.empty((3, len(splits)), int64), int64(rows.n_rows)
         kernel = _kernel("partition", "open_children")
-        self._over(n_splits, kernel, table, int64(n_splits), int64(rows.n_rows), rows.ranges)
+        device.launch(kernel, 1, _WARP, table, n_splits, n_rows, rows.ranges, line)
         flat, offsets = (
-            (bins.by_row, None) if isinstance(bins, DenseBins) else (bins.cells, bins.offsets)
+            (bins.by_feature, None) if isinstance(bins, DenseBins) else (bins.cells, bins.offsets)
         )
-        self.device.launch(
+        kinds, cell_starts, zero_bins, _, _, member_starts = layout.resident
+        device.launch(
             _kernel("partition", "split_rows", flat),
-            self._node_grid(n_splits, rows.n_rows, _BLOCK),
+            (1, self._n_shares(rows, len(splits))),
             _BLOCK,
-            *(flat, offsets, bins.members, int64(len(layout.host.kinds))),
-            *(
-                layout.resident.cell_starts,
-                layout.resident.zero_bins,
-                layout.resident.member_starts,
-            ),
-            *(table, self._upload(masks) if len(masks) else None, rows.rows, rows.ranges),
+            *(flat, offsets, bins.members, n_rows, int64(len(kinds))),
+            *(cell_starts, zero_bins, member_starts, table),
+            *(self._upload(masks) if len(masks) else None, line, n_splits, rows.rows, rows.ranges),
         )
 
     def load_dense_bins(self, by_row: HostArray) -> DenseBins:
-        return DenseBins(self._upload(by_row), None)
+        padded = np.pad(by_row, [(0, 0), (0, -by_row.shape[1] % _QUAD)])
+        return DenseBins(self._upload(padded), self._upload(by_row.T))
 
     def sum_members(
         self,
@@ -330,11 +330,11 @@ class CudaTreeKernels(TreeKernels):
     ) -> DeviceArray:
         sums = self.device.zeros((len(nodes), n_planes, 64 * len(words), 2), int64)
         own = members.reshape(-1)[words.start :], int64(members.shape[1])
-        device_masks, where = self._upload(masks), (rows.rows, rows.ranges, self._upload(nodes))
+        device_masks, where = self._upload(masks), self._line_up(rows, nodes)
         for summand in summands:
             self.device.launch(
                 _kernel("histograms", "sum_members"),
-                self._node_grid(len(nodes), rows.n_rows, _BLOCK),
+                (1, self._n_shares(rows, len(nodes))),
                 _BLOCK,
                 *(*own, device_masks, int64(len(words)), summand.pairs, summand.row_planes),
                 *(*where, int32(summand.plane), int32(n_planes), sums),
@@ -371,11 +371,12 @@ class CudaTreeKernels(TreeKernels):
 
     def split_sorted(self, lists: SortedRows, rows: Partition, splits: HostArray) -> None:
         table, goes_left = self._upload(splits), self.device.empty(rows.n_rows, np.uint8)
+        children = (splits[:, LEFT_CHILD, None] + np.arange(2)).ravel()
         self.device.launch(
             _kernel("sorted_lists", "mark_sides"),
-            self._node_grid(2 * len(splits), rows.n_rows, _BLOCK),
+            (1, self._n_shares(rows, len(children))),
             _BLOCK,
-            *(table, rows.rows, rows.ranges, goes_left),
+            *(*self._line_up(rows, children), goes_left),
         )
         self.device.launch(
             _kernel("sorted_lists", "split_sorted"),
@@ -389,20 +390,23 @@ class CudaTreeKernels(TreeKernels):
     ) -> None:
         self.device.launch(
             _kernel("partition", "add_leaf_values"),
-            self._node_grid(len(leaves), rows.n_rows, _BLOCK),
+            (1, self._n_shares(rows, len(leaves))),
             _BLOCK,
-            *(rows.rows, rows.ranges, self._upload(leaves), self._upload(values), margins),
+            *(*self._line_up(rows, leaves), self._upload(values), margins),
         )
 
     def score(self, forest: Forest, raw: RawRows, base: HostArray) -> DeviceArray:
         margins = self.device.empty((raw.n_rows, len(base)), float64)
+        row_bytes = _BLOCK * raw.n_features * raw.values.itemsize
+        on_chip = raw.offsets is None and 2 * row_bytes <= self.device.max_shared_bytes
         self._over(
             raw.n_rows,
-            _kernel("scoring", "score", raw.values),
+            _kernel("scoring", "score", raw.values, on_chip),
             *(raw.values, raw.offsets, raw.indices, raw.members),
             *(int64(raw.n_rows), int64(raw.n_features)),
             *(int32(len(forest.roots)), int32(len(base)), int32(forest.values.shape[1])),
             *(self._upload(base), *forest, margins),
+            shared_bytes=row_bytes if on_chip else 0,
         )
         return margins
 

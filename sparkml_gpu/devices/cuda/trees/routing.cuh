@@ -8,6 +8,7 @@ struct RawRows {
   const i32* indices;
   const i64* members;
   i64 n_features;
+  i64 row_gap = n_features, feature_gap = 1;  // between dense values
 };
 
 // Some of the arrays of `Forest`.
@@ -24,7 +25,7 @@ struct Splits {
 template <typename Value>
 __device__ __forceinline__ double value_at(const RawRows<Value>& rows, i64 row, i64 feature,
                                            u32 route) {
-  if (!rows.offsets) return widen(rows.values[row * rows.n_features + feature]);
+  if (!rows.offsets) return widen(rows.values[row * rows.row_gap + feature * rows.feature_gap]);
   const i64 stop = rows.offsets[row + 1];
   const i64 entry = lower_bound(rows.indices, rows.offsets[row], stop, feature);
   if (entry < stop && rows.indices[entry] == feature) return widen(rows.values[entry]);

@@ -132,12 +132,8 @@ __global__ void search_features(const i64* histograms, i64 n_nodes, i64 n_cells,
     Sums before = {0, 0, 0};
     for (int top = 0; top < n_bins; top += WARP_SIZE) {
       const Sums own = at_step(top + lane);
-      Sums below = own;
-      for (int gap = 1; gap < WARP_SIZE; gap *= 2) {
-        const Sums other = from_lane(below, max(lane - gap, 0));
-        if (lane >= gap) below = below + other;
-      }
-      below = below + before;
+      const Sums below = before + Sums{warp_scan(own.gradient), warp_scan(own.hessian),
+                                       warp_scan(own.count)};
       before = from_lane(below, WARP_SIZE - 1);
       for (int to_left = 0; to_left <= seen && !own.empty(); ++to_left) {
         const Sums left = to_left ? below + missing : below, right = total - left;

@@ -60,12 +60,20 @@ __device__ inline i64 warp_sum(i64 value) {
   return value;
 }
 
-// Adds to shared memory as two native 32-bit atomics. Exactly one thread sees each wrap of the low
-// word, so the sum is right once the block has passed a barrier.
-__device__ __forceinline__ void shared_add(i64* target, i64 amount) {
-  u32* words = reinterpret_cast<u32*>(target);
+// Every lane gets the sum up to and including its own value.
+__device__ inline i64 warp_scan(i64 value) {
+  for (int gap = 1; gap < WARP_SIZE; gap *= 2) {
+    const i64 other = __shfl_up_sync(FULL_WARP, value, gap);
+    if (threadIdx.x % WARP_SIZE >= gap) value += other;
+  }
+  return value;
+}
+
+// Adds to a sum in shared memory as two native 32-bit atomics. Exactly one thread sees each wrap of
+// the low word, so the sum is right once the block has passed a barrier.
+__device__ __forceinline__ void shared_add(u32* low_word, u32* high_word, i64 amount) {
   const u32 low = u32(u64(amount));
-  const u32 before = atomicAdd(words, low);
+  const u32 before = atomicAdd(low_word, low);
   const u32 high = u32(u64(amount) >> 32) + (before + low < before);
-  if (high) atomicAdd(words + 1, high);
+  if (high) atomicAdd(high_word, high);
 }

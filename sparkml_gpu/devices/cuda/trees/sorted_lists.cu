@@ -2,7 +2,7 @@
 // kernel: start_sorted
 // kernel: mark_sides
 // kernel: split_sorted
-#include "shared.cuh"
+#include "shares.cuh"
 
 // Copies `size` entries, in order, to `left` where their row's flag is set, and else to `right`.
 // Without flags all go left; without `right` the others are dropped.
@@ -28,14 +28,11 @@ __global__ void start_sorted(const i64* presorted, i64 n_rows, const u8* draws, 
   deal(presorted + blockIdx.x * n_rows, n_rows, draws, entries + blockIdx.x * (2 * n_rows), nullptr);
 }
 
-// The grid is (children, blocks a child).
-__global__ void mark_sides(const i64* splits, const u32* rows, const i64* ranges, u8* goes_left) {
-  const i64 side = blockIdx.x % 2;
-  const i64* range = ranges + 2 * (splits[i64(blockIdx.x / 2) * SPLIT_COLUMNS + LEFT_CHILD] + side);
-  const i64 start = range[0] + i64(blockIdx.y) * BLOCK + threadIdx.x;
-  for (i64 position = start; position < range[1]; position += i64(gridDim.y) * BLOCK) {
-    goes_left[rows[position]] = u8(1 - side);
-  }
+// `line` has each left child, then its sibling.
+__global__ void mark_sides(const u32* rows, const i64* line, i64 n_children, u8* goes_left) {
+  for_own_rows(line, n_children, [&](i64 slot, i64 start, i64 stop) {
+    for (i64 at = start + threadIdx.x; at < stop; at += BLOCK) goes_left[rows[at]] = slot % 2 == 0;
+  });
 }
 
 __global__ void split_sorted(i64* entries, i64 n_lists, i64 list_size, const i64* splits,
