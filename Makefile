@@ -42,10 +42,15 @@ demo: $(VENV)/.demo | need-java
 	$(BIN)/sparkml-gpu score --model build/demo/model --input build/demo/flights.parquet \
 		--output build/demo/scored --overwrite
 
+.PHONY: bench-quick
+bench-quick: $(VENV)/.dev | need-java
+	$(BIN)/python -m benchmarks.boosting --workloads standard small
+
 bench: $(VENV)/.dev | need-java
 	$(BIN)/python -m benchmarks.boosting
 	$(BIN)/python -m benchmarks.mllib_trees
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.batch_transformer
 	$(BIN)/python -m benchmarks.neighbors
 	$(BIN)/python -m benchmarks.tensor_codec

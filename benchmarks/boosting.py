@@ -1,63 +1,118 @@
-"""Boosted trees beside xgboost.spark on the standard workload, in one process."""
+"""Boosted trees beside xgboost.spark, in one session: warm, and the median of runs in turns."""
 
 import argparse
 import os
 import tempfile
 from functools import partial
+from pathlib import Path
 
-from xgboost.spark import SparkXGBClassifier
+from pyspark.ml.evaluation import MulticlassClassificationEvaluator, RegressionEvaluator
+from xgboost.spark import SparkXGBClassifier, SparkXGBRegressor
 
-from benchmarks.harness import alternating, auc, local_spark, score_all, standard_frame, timed
+from benchmarks import frames, workloads
+from benchmarks.harness import alternating, auc, local_spark, score_all, timed
+from benchmarks.memory import with_peak
 from sparkml_gpu.classification import BoostedTreesClassifier
+from sparkml_gpu.regression import BoostedTreesRegressor
+
+RIVAL = "xgboost.spark"
+GENERATED = {
+    "standard": partial(frames.standard, n_rows=1_000_000),
+    "small": partial(frames.standard, n_rows=10_000),
+    "categories": partial(
+        frames.generated, make=workloads.categories, n_rows=200_000, n_levels=workloads.N_LEVELS
+    ),
+    "classes": partial(frames.generated, make=workloads.many_classes, n_rows=100_000, n_classes=26),
+    "tall": partial(frames.standard, n_rows=10_000_000),
+    "wide": partial(frames.generated, make=workloads.wide, n_rows=100_000),
+    "sparse": frames.sparse,
+}
+TABLES = ("adult", "bank_marketing", "diamonds", "letter", "covertype", "diabetes")
+LONG_SECONDS = 60  # if the rival's fit takes longer, each side fits once
+
+
+def estimators_for(data, rounds):
+    ours, theirs = BoostedTreesClassifier, SparkXGBClassifier
+    if not data.n_classes:
+        ours, theirs = BoostedTreesRegressor, SparkXGBRegressor
+    settings = {"max_depth": 6, "learning_rate": 0.1, "max_bin": 256, "verbose": False}
+    attributes = data.training.schema["features"].metadata.get("ml_attr", {})
+    if nominal := {each["idx"] for each in attributes.get("attrs", {}).get("nominal", [])}:
+        settings["feature_types"] = ["qc"[i in nominal] for i in range(attributes["num_attrs"])]
+    if data.sparse:
+        settings |= {"enable_sparse_data_optim": True, "missing": 0.0}
+    return {
+        RIVAL: theirs(num_workers=2, n_estimators=rounds, **settings),
+        "ours": ours(numWorkers=2, maxIter=rounds, device="cpu"),
+    }
+
+
+def quality(model, data):
+    if data.n_classes == 2:
+        return f"AUC {auc(model, data.test):.4f}"
+    judge = RegressionEvaluator()
+    if data.n_classes:
+        judge = MulticlassClassificationEvaluator(metricName="accuracy")
+    return f"{judge.getMetricName()} {judge.evaluate(model.transform(data.test)):.4f}"
+
+
+def compare(name, data, rounds, repeats):
+    spark = data.training.sparkSession
+    few = data.test.limit(2000).repartition(2).localCheckpoint()
+    for estimator in estimators_for(data, rounds=1).values():
+        estimator.fit(few)  # loads or compiles what this shape needs
+    fits = {
+        side: partial(with_peak, spark, partial(estimator.fit, data.training))
+        for side, estimator in estimators_for(data, rounds).items()
+    }
+    seconds, results = alternating(fits, repeats, LONG_SECONDS)
+    print(f"\n{name}, {rounds} rounds: we fit {seconds[RIVAL] / seconds['ours']:.2f}x as fast")
+    for side, (model, peak) in results.items():
+        print(f"  {side:14} {seconds[side]:7.2f} s {peak:6} MB  {quality(model, data)}")
+    phases = results["ours"][0].secondsByPhase.items()
+    print("  by phase:", ", ".join(f"{phase} {spent:.2f}" for phase, spent in phases), flush=True)
+    if name == "standard":
+        scores = {
+            side: partial(score_all, each[0], data.training) for side, each in results.items()
+        }
+        seconds, _ = alternating(scores, repeats)
+        ours, theirs = seconds["ours"], seconds[RIVAL]
+        print(f"  scoring: {ours:.2f} s, {RIVAL} {theirs:.2f} s, {theirs / ours:.2f}x", flush=True)
+
+
+def time_first_use(data):
+    """Of a fit and a score, from an empty cache of kernels."""
+
+    def use(estimator):
+        score_all(estimator.fit(data.training), data.training)
+
+    theirs, ours = estimators_for(data, rounds=2).values()
+    use(theirs)  # so that Spark's own warm-up is over
+    first, second = (timed(partial(use, ours))[0] for _ in range(2))
+    print(f"The first use on a machine adds {first - second:.1f} s.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="*", choices=GENERATED, default=list(GENERATED))
+    parser.add_argument("--tables", type=Path, help="the folder that benchmarks.quality takes")
+    parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
+    options = parser.parse_args()
+    chosen = {name: GENERATED[name] for name in options.workloads}
+    for case in TABLES if options.tables else ():
+        chosen[case] = partial(frames.real, tables=options.tables, case=case)
 
     with tempfile.TemporaryDirectory() as empty_cache:
-        os.environ["SPARKML_GPU_CACHE_DIR"] = empty_cache
+        if "standard" in chosen:
+            os.environ["SPARKML_GPU_CACHE_DIR"] = empty_cache
         with local_spark() as (spark, folder):
-            training = standard_frame(spark, folder, 1_000_000, seed=0)
-            test = standard_frame(spark, folder, 200_000, seed=1)
-            compare(training, test, repeats)
-
-
-def compare(training, test, repeats):
-    estimators = {
-        "ours": BoostedTreesClassifier(numWorkers=2, device="cpu"),
-        "xgboost.spark": SparkXGBClassifier(
-            num_workers=2,
-            n_estimators=100,
-            max_depth=6,
-            learning_rate=0.1,
-            max_bin=256,
-            verbose=False,
-        ),
-    }
-    first = {}
-    for name in ("xgboost.spark", "ours"):  # the rival first, so that Spark's own warm-up is over
-        fit_seconds, model = timed(partial(estimators[name].fit, training))
-        first[name] = fit_seconds + timed(partial(score_all, model, training))[0]
-    fits = {name: partial(estimator.fit, training) for name, estimator in estimators.items()}
-    fit, models = alternating(fits, repeats)
-    scores = {name: partial(score_all, model, training) for name, model in models.items()}
-    score, _ = alternating(scores, repeats)
-
-    print(f"{'':14} {'fit, s':>8} {'score 1M, s':>12} {'test AUC':>9}")
-    for name, model in models.items():
-        print(f"{name:14} {fit[name]:8.2f} {score[name]:12.2f} {auc(model, test):9.4f}")
-    fit_ratio, score_ratio = (each["xgboost.spark"] / each["ours"] for each in (fit, score))
-    print(
-        f"Warm, median of {repeats}: we fit {fit_ratio:.2f}x and score {score_ratio:.2f}x as fast."
-    )
-    phases = ", ".join(
-        f"{name} {spent:.2f}" for name, spent in models["ours"].secondsByPhase.items()
-    )
-    print(f"Seconds by phase in our last fit: {phases}.")
-    compiling = first["ours"] - fit["ours"] - score["ours"]
-    print(f"Our first fit and score, compiling from an empty cache, add {compiling:.1f} s.")
+            if "standard" in chosen:
+                time_first_use(frames.standard(spark, Path(tempfile.mkdtemp(dir=folder)), 10_000))
+            for name, make in chosen.items():
+                data = make(spark, Path(tempfile.mkdtemp(dir=folder)))
+                compare(name, data, options.rounds, options.repeats)
+                spark.catalog.clearCache()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What the Spark benchmarks share: a session, the standard tables, and timing side by side."""
 
+import math
 import os
 import statistics
 import sys
@@ -60,9 +61,16 @@ def phases(worker):
     return ", ".join(f"{phase} {seconds:.2f}" for phase, seconds in worker.seconds.items())
 
 
-def alternating(actions, repeats):
-    """The median seconds and the last result of each action, taken in turns."""
-    runs = [{name: timed(action) for name, action in actions.items()} for _ in range(repeats)]
+def alternating(actions, repeats, long_seconds=math.inf):
+    """The median seconds and the last result of each action, taken in turns.
+
+    If one takes `long_seconds`, each is run once.
+    """
+    runs = []
+    while len(runs) < repeats and all(
+        each < long_seconds for run in runs for each, _ in run.values()
+    ):
+        runs.append({name: timed(action) for name, action in actions.items()})
     seconds = {name: statistics.median(run[name][0] for run in runs) for name in actions}
     return seconds, {name: result for name, (_, result) in runs[-1].items()}
 

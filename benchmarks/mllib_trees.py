@@ -1,35 +1,38 @@
 """The estimators with MLlib's names beside MLlib, and exact trees beside scikit-learn.
 
-On the standard workload. Ours is the median of three fits; a rival, which takes minutes, fits once
-after a warm-up on a few rows.
+On the standard features, with the workers that we choose. Times are medians of three warm fits,
+but a rival that takes over 30 s fits once.
 """
 
 import argparse
-from functools import partial
+from functools import cache, partial
 
 from pyspark.ml import classification as stock
+from pyspark.ml.functions import vector_to_array
 from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks import workloads
-from benchmarks.harness import alternating, local_spark, standard_frame, timed
+from benchmarks.harness import alternating, local_spark, score_all, standard_frame, timed
 from sparkml_gpu import classification
 
-CASES = {
-    "tree": ("DecisionTreeClassifier", {"maxDepth": 10, "maxBins": 128}),
-    "gbt": ("GBTClassifier", {"maxIter": 20, "maxDepth": 6, "maxBins": 128}),
-    "forest": ("RandomForestClassifier", {"numTrees": 50, "maxDepth": 10, "maxBins": 128}),
-    "exact": (
-        "DecisionTreeClassifier",
-        {"maxDepth": 10, "splitMethod": "exact", "pruneTree": False},
-    ),
+TREE, GBT, FOREST = "DecisionTreeClassifier", "GBTClassifier", "RandomForestClassifier"
+CASES = {  # rows, estimator, Params
+    "tree": (1_000_000, TREE, {"maxDepth": 10, "maxBins": 128}),
+    "gbt": (1_000_000, GBT, {"maxIter": 20, "maxDepth": 6, "maxBins": 128}),
+    "forest": (1_000_000, FOREST, {"numTrees": 50, "maxDepth": 10, "maxBins": 128}),
+    "exact": (1_000_000, TREE, {"maxDepth": 10, "splitMethod": "exact", "pruneTree": False}),
+    "deep": (100_000, FOREST, {"numTrees": 10, "maxDepth": 20, "maxBins": 128}),
+    "small-tree": (10_000, TREE, {}),
+    "small-gbt": (10_000, GBT, {}),
+    "small-forest": (10_000, FOREST, {}),
 }
 
 
 def auc(model, frame):
     """By probability: a single tree's raw prediction is a count, which does not rank rows."""
-    rows = model.transform(frame).select("label", "probability").collect()
-    return roc_auc_score([row[0] for row in rows], [row[1][1] for row in rows])
+    scored = model.transform(frame).select("label", vector_to_array("probability")[1]).toArrow()
+    return roc_auc_score(*scored.columns)
 
 
 def scikit_learn():
@@ -39,31 +42,42 @@ def scikit_learn():
     return seconds, roc_auc_score(labels, tree.predict_proba(x)[:, 1])
 
 
+def compare(case, frames, test, few):
+    n_rows, name, params = CASES[case]
+    training, estimator = frames(n_rows), getattr(classification, name)(**params, device="cpu")
+    estimator.fit(few)
+    seconds, models = alternating({"ours": partial(estimator.fit, training)}, 3)
+    if case == "exact":
+        rival, (rival_seconds, rival_auc) = "scikit-learn", scikit_learn()
+    else:
+        getattr(stock, name)(maxDepth=3).fit(few)
+        fits = {"MLlib": partial(getattr(stock, name)(**params).fit, training)}
+        rival, (theirs, fitted) = "MLlib", alternating(fits, 3, long_seconds=30)
+        rival_seconds, rival_auc = theirs[rival], auc(fitted[rival], test)
+    print(
+        f"{case:13} ours {seconds['ours']:6.2f} s, AUC {auc(models['ours'], test):.4f}; "
+        f"{rival} {rival_seconds:6.1f} s, AUC {rival_auc:.4f}; "
+        f"{rival_seconds / seconds['ours']:.1f}x as fast",
+        flush=True,
+    )
+    if case == "forest":
+        scores = {
+            side: partial(score_all, each, training) for side, each in (models | fitted).items()
+        }
+        ours, theirs = alternating(scores, 3)[0].values()
+        print(f"  scoring: ours {ours:.2f} s; MLlib {theirs:.1f} s; {theirs / ours:.1f}x as fast")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", action="append", choices=CASES)
     cases = parser.parse_args().case or CASES
     with local_spark() as (spark, folder):
-        training = standard_frame(spark, folder, 1_000_000, seed=0)
+        frames = cache(partial(standard_frame, spark, folder, seed=0))
         test = standard_frame(spark, folder, 200_000, seed=1)
-        few = training.limit(2000).repartition(2).localCheckpoint()
+        few = test.limit(2000).repartition(2).localCheckpoint()
         for case in cases:
-            name, params = CASES[case]
-            estimator = getattr(classification, name)(**params, numWorkers=2, device="cpu")
-            estimator.fit(few)
-            seconds, models = alternating({"ours": partial(estimator.fit, training)}, 3)
-            if case == "exact":
-                rival, (rival_seconds, rival_auc) = "scikit-learn", scikit_learn()
-            else:
-                getattr(stock, name)(maxDepth=3).fit(few)
-                rival_seconds, model = timed(partial(getattr(stock, name)(**params).fit, training))
-                rival, rival_auc = "MLlib", auc(model, test)
-            print(
-                f"{case:7} ours {seconds['ours']:6.2f} s, AUC {auc(models['ours'], test):.4f}; "
-                f"{rival} {rival_seconds:6.1f} s, AUC {rival_auc:.4f}; "
-                f"{rival_seconds / seconds['ours']:.1f}x as fast",
-                flush=True,
-            )
+            compare(case, frames, test, few)
 
 
 if __name__ == "__main__":

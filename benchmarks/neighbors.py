@@ -43,13 +43,14 @@ def compare(label, items, queries, metric):
 
 def without_spark():
     rng = np.random.default_rng(0)
-    for n_items, width, metrics in [
-        (100_000, 28, ("euclidean", "manhattan", "cosine")),
-        (20_000, 384, ("euclidean", "cosine")),
+    for n_items, width, n_queries, metrics in [
+        (100_000, 128, 10_000, ("euclidean",)),
+        (100_000, 28, 1000, ("euclidean", "manhattan", "cosine")),
+        (20_000, 384, 1000, ("euclidean", "cosine")),
     ]:
-        x = rng.standard_normal((n_items + 1000, width))
+        queries, items = np.split(rng.standard_normal((n_items + n_queries, width)), [n_queries])
         for metric in metrics:
-            compare(f"{n_items} x {width}", x[1000:], x[:1000], metric)
+            compare(f"{n_items} x {width}, {n_queries} queries", items, queries, metric)
     x = sparse.random(21_000, 2**18, 30 / 2**18, "csr", random_state=rng)
     compare("20000 x 262144, 30 stored", x[1000:], x[:1000], "cosine")
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 from sparkml_gpu.arrays.columns import write_lists
 
 BATCH_ROWS = 10_000  # as Spark sends them
+N_LEVELS = (100, 1000, 1000, 10_000)
 
 
 def standard(n_rows, seed):
@@ -37,6 +38,19 @@ def many_classes(n_rows, seed):
     scores = x @ np.random.default_rng(0).standard_normal((28, 26))
     noise = np.random.default_rng([seed, 1]).gumbel(size=scores.shape)
     return x, (scores - scores.mean(axis=0) + noise).argmax(axis=1).astype(np.float64)
+
+
+def categories(n_rows, seed):
+    """Codes of `N_LEVELS` categories with Zipf frequencies, then eight of the standard features."""
+    rng, effects = np.random.default_rng([seed, 1]), np.random.default_rng(0)
+    x = standard(n_rows, seed)[0][:, :8]
+    codes = [(count ** rng.random(n_rows)).astype(np.int64) - 1 for count in N_LEVELS]
+    signal = x[:, 2] * x[:, 3] + sum(
+        0.5 * effects.standard_normal(count)[own]
+        for count, own in zip(N_LEVELS, codes, strict=True)
+    )
+    labels = signal + 0.7 * rng.logistic(size=n_rows) > 0
+    return np.column_stack([*codes, x]).astype(np.float32), labels.astype(np.float64)
 
 
 def as_batches(x, labels):

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sparkml_gpu.devices.base import HostArray
+
+_CACHED_VALUES = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -111,3 +114,12 @@ def merged(blocks: Iterable[Matrix], min_values: int) -> Iterator[Matrix]:
             waiting, n_values = [], 0
     if waiting:
         yield stack(waiting)
+
+
+def transposed(rows: HostArray, dtype: DTypeLike) -> HostArray:
+    """A contiguous copy, made in blocks, since NumPy transposes faster within the cache."""
+    columns = np.empty(rows.shape[::-1], dtype)
+    height = max(64, _CACHED_VALUES // max(1, rows.shape[1]))
+    for top in range(0, len(rows), height):
+        columns[:, top : top + height] = rows[top : top + height].T
+    return columns

@@ -1,11 +1,13 @@
 """Collective operations, built on one primitive: send to some workers, hear from some."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.cpu.device import recycled
 from sparkml_gpu.devices.cpu.packing import add_packed_pairs, pack_pairs
 
 Message = bytes | HostArray  # contiguous
@@ -69,20 +71,26 @@ class Group(ABC):
     def reduce_scatter(self, histograms: HostArray, bounds: Sequence[int]) -> HostArray:
         """Sums int64 (..., cells, 2) over workers. Worker i gets cells bounds[i]:bounds[i + 1].
 
-        Only non-empty cells travel.
+        Recursive halving: at each step a worker hands the other half of its party their cells,
+        so it hears at most two messages a step. Only non-empty cells travel.
         """
-        n_lines = int(np.prod(histograms.shape[:-2]))
-        lines = histograms.reshape(n_lines, -1, 2)
-        outgoing = {}
-        for peer in range(self.size):
-            if peer != self.rank:
-                n_cells = bounds[peer + 1] - bounds[peer]
-                packed = np.empty(n_lines * (2 * n_cells + n_cells // 64 + 1), np.int64)
-                outgoing[peer] = packed[: pack_pairs(lines, bounds[peer], bounds[peer + 1], packed)]
-        owned = lines[:, bounds[self.rank] : bounds[self.rank + 1]].copy()
-        for packed in self.exchange(outgoing, outgoing).values():
-            add_packed_pairs(packed.view(np.int64), owned)
-        return owned.reshape(*histograms.shape[:-2], owned.shape[1], 2)
+        lines = histograms.reshape(math.prod(histograms.shape[:-2]), -1, 2)
+        party = range(self.size)
+        while len(party) > 1:
+            halves = party[: len(party) // 2], party[len(party) // 2 :]
+            own, others = halves if self.rank in halves[0] else halves[::-1]
+            first, place = bounds[party.start], own.index(self.rank)
+            start, stop = bounds[others.start] - first, bounds[others.stop] - first
+            packed = recycled(len(lines) * (2 * (stop - start) + (stop - start) // 64 + 1))
+            outgoing = {
+                others[place % len(others)]: packed[: pack_pairs(lines, start, stop, packed)]
+            }
+            kept = lines[:, bounds[own.start] - first : bounds[own.stop] - first]
+            lines, party = recycled(*kept.shape), own
+            lines[:] = kept
+            for heard in self.exchange(outgoing, others[place :: len(own)]).values():
+                add_packed_pairs(heard.view(np.int64), lines)
+        return lines.reshape(*histograms.shape[:-2], lines.shape[1], 2)
 
 
 class Alone(Group):

@@ -17,6 +17,7 @@ from sparkml_gpu.arrays.matrices import (
     concatenated_ranges,
     offsets_from_lengths,
     stack,
+    transposed,
 )
 from sparkml_gpu.collective.group import Group, Message
 from sparkml_gpu.devices.base import HostArray
@@ -70,7 +71,7 @@ def choose_bins(
         limits = np.minimum(limits, np.maximum(_FEWEST_BINS, sampled // _SAMPLED_VALUES_A_BIN))
     limits[kinds[owned] != NUMERIC] = 1
     as_mllib = as_mllib and not is_sample
-    entries = _joined([*received, *_landmarks(received, survey, owned, sample_weight, as_mllib)])
+    entries = _sorted([*received, *_landmarks(received, survey, owned, sample_weight, as_mllib)])
     parts = [_read(part) for part in group.all_gather(_cut(entries, limits, as_mllib))]
 
     table_sizes = np.zeros(n_features, np.int64)
@@ -139,15 +140,14 @@ def _by_owner(
     """The non-zero values of the wanted features. Workers own the features in turn."""
     if isinstance(sample, DenseMatrix):
         for rank in range(n_workers):
-            columns = np.ascontiguousarray(sample.values.T[rank::n_workers], np.float64)
+            columns = transposed(sample.values[:, rank::n_workers], np.float64)
             kept = (columns != 0) & wanted[rank::n_workers, None]
             by_cell = np.broadcast_to(weights, kept.shape)
             yield _Entries(np.count_nonzero(kept, axis=1), columns[kept], by_cell[kept])
         return
     stored = np.flatnonzero((sample.values != 0) & wanted[sample.indices])
     features = sample.indices[stored]
-    narrow = features.astype(np.min_scalar_type(len(wanted)))  # NumPy radix-sorts up to 16 bits
-    order = stored[np.argsort(narrow, kind="stable")]
+    order = np.sort(features.astype(np.int64) << 36 | stored) & (1 << 36) - 1  # beats argsort
     sizes = np.bincount(features, minlength=len(wanted))
     starts, by_entry = np.cumsum(sizes) - sizes, np.repeat(weights, np.diff(sample.offsets))
     for rank in range(n_workers):
@@ -187,27 +187,44 @@ def _landmarks(
     )
 
 
-def _joined(parts: list[_Entries]) -> _Entries:
+def _sorted(parts: list[_Entries]) -> _Entries:
+    """All parts' entries, in order of value within each feature."""
     sizes = np.sum([part.sizes for part in parts], axis=0)
-    whole = _Entries(sizes, np.empty(sizes.sum()), np.empty(sizes.sum(), np.int64))
-    ends = np.cumsum(sizes) - sizes
-    for part in parts:
-        places = concatenated_ranges(ends, part.sizes)
-        whole.values[places], whole.weights[places] = part.values, part.weights
-        ends += part.sizes
-    return whole
+    values, weights = np.empty(sizes.sum()), np.empty(sizes.sum(), np.int64)
+    starts, few = offsets_from_lengths(sizes), np.flatnonzero(sizes <= _SORTED_TOGETHER)
+    sources = [(part, offsets_from_lengths(part.sizes)) for part in parts]
+    ends = starts[few]
+    for part, at in sources:
+        own, places = (concatenated_ranges(each, part.sizes[few]) for each in (at[few], ends))
+        values[places], weights[places] = part.values[own], part.weights[own]
+        ends += part.sizes[few]
+    places = concatenated_ranges(starts[few], sizes[few])
+    order = places[np.lexsort((values[places], np.repeat(few, sizes[few])))]
+    values[places], weights[places] = values[order], weights[order]
+    for i in np.flatnonzero(sizes > _SORTED_TOGETHER).tolist():
+        span = slice(starts[i], starts[i + 1])
+        np.concatenate([part.values[at[i] : at[i + 1]] for part, at in sources], out=values[span])
+        np.concatenate([part.weights[at[i] : at[i + 1]] for part, at in sources], out=weights[span])
+        _sort_in_place(values[span], weights[span])
+    return _Entries(sizes, values, weights)
+
+
+def _sort_in_place(values: HostArray, weights: HostArray) -> None:
+    """Equal values keep only the sum of their weights."""
+    usual = weights[0]
+    unusual = np.flatnonzero(weights != usual)
+    if 8 * len(unusual) > len(values):
+        order = np.argsort(values)
+        values[:], weights[:] = values.take(order), weights.take(order)
+        return
+    odd_values, excess = values[unusual], weights[unusual] - usual
+    values.sort()  # several times faster than argsort
+    weights[unusual] = usual
+    np.add.at(weights, np.searchsorted(values, odd_values), excess)
 
 
 def _cut(entries: _Entries, limits: HostArray, as_mllib: bool) -> bytes:
     starts, values, weights = offsets_from_lengths(entries.sizes), *entries[1:]
-    few = np.flatnonzero(entries.sizes <= _SORTED_TOGETHER)
-    places = concatenated_ranges(starts[few], entries.sizes[few])
-    order = places[np.lexsort((values[places], np.repeat(few, entries.sizes[few])))]
-    values[places], weights[places] = values[order], weights[order]
-    for i in np.flatnonzero(entries.sizes > _SORTED_TOGETHER).tolist():
-        span = slice(starts[i], starts[i + 1])
-        order = np.argsort(values[span])
-        values[span], weights[span] = values[span].take(order), weights[span].take(order)
     cuts, sizes = np.empty(len(values)), np.empty(len(limits), np.int64)
     choose_cuts(starts, values, weights, limits, as_mllib, cuts, sizes)
     return pack_bundle({"sizes": sizes, "cuts": cuts[: sizes.sum()]})

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sparkml_gpu.arrays.matrices import offsets_from_lengths
+from sparkml_gpu.arrays.matrices import offsets_from_lengths, transposed
 from sparkml_gpu.devices.base import DeviceArray, HostArray
 from sparkml_gpu.devices.tree_data import (
     NUMERIC,
@@ -40,9 +40,7 @@ class ExactFinder(SplitFinder):
         presorted = np.empty((len(self._numeric), n_rows), np.int64)
         tables = [np.empty(0)] * len(binned.kinds)
         n_cells = np.diff(binned.cell_starts)
-        by_feature = np.empty(data.values.shape[::-1])
-        for top in range(0, n_rows, 4096):  # NumPy transposes faster within the cache
-            by_feature[:, top : top + 4096] = data.values[top : top + 4096].T
+        by_feature = transposed(data.values, np.float64)
         for entries, feature in zip(presorted, self._numeric, strict=True):
             order, ranks, tables[feature] = _rank(by_feature[feature])
             entries[:] = ranks << 32 | order

@@ -1,13 +1,20 @@
 """Host memory, and the threads that share a kernel's work."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from sparkml_gpu.devices.base import Device, HostArray, Shape
+
+
+def recycled(*shape: int) -> HostArray:
+    """Dirty int64. Arrow's pool keeps freed pages; NumPy's would fault in anew at every level."""
+    return np.ndarray(shape, np.int64, pa.allocate_buffer(8 * math.prod(shape)))
 
 
 class CpuDevice(Device):
@@ -40,6 +47,7 @@ class CpuDevice(Device):
 
     def close(self) -> None:
         self._pool.shutdown()
+        pa.default_memory_pool().release_unused()
 
     def spread(self, size: int, work: Callable[[int, int, int], object], grain: int = 1) -> None:
         """Cuts `range(size)` into parts of at least `grain`; runs `work(part, start, stop)`."""

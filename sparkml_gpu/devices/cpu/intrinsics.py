@@ -63,8 +63,20 @@ def _trailing_zeros(typing: Any, word: Any) -> Any:
     return types.int64(types.int64), generate
 
 
+def _pick(typing: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """A conditional move. LLVM would turn a plain one that waits for a load into a branch."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        picked = builder.select(*args)
+        picked.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return picked
+
+    return types.int64(types.boolean, types.int64, types.int64), generate
+
+
 add_pair = intrinsic(_add_pair)
 prefetch = intrinsic(_prefetch)
 bits_of = intrinsic(_bits_of)
 float_of = intrinsic(_float_of)
 trailing_zeros = intrinsic(_trailing_zeros)
+pick = intrinsic(_pick)

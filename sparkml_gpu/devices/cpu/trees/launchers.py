@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from sparkml_gpu.devices.base import HostArray
-from sparkml_gpu.devices.cpu.device import CpuDevice
+from sparkml_gpu.devices.cpu.device import CpuDevice, recycled
 from sparkml_gpu.devices.cpu.trees import (
     binning,
     class_search,
@@ -181,7 +181,8 @@ class CpuTreeKernels(TreeKernels):
         ends = np.cumsum(stops - starts)
         # Threads take equal runs of the nodes' rows. One that begins inside a node sums that
         # node's share into a spare histogram.
-        sums = np.zeros((len(nodes) + self.device.threads - 1, n_planes, len(cells), 2), np.int64)
+        sums = recycled(len(nodes) + self.device.threads - 1, n_planes, len(cells), 2)
+        sums.fill(0)
         spares: dict[int, int] = {}
         cell_starts = layout.host.cell_starts[features.start : features.stop + 1] - cells.start
 
@@ -215,7 +216,7 @@ class CpuTreeKernels(TreeKernels):
     def with_siblings(
         self, built: HostArray, parents: HostArray, parent_slots: HostArray
     ) -> HostArray:
-        both = np.empty((2 * len(built), *built.shape[1:]), np.int64)
+        both = recycled(2 * len(built), *built.shape[1:])
         flat = [each.reshape(len(each), built[0].size) for each in (built, parents, both)]
         histograms.with_siblings(flat[0], flat[1], parent_slots, flat[2])
         return both

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.cpu.intrinsics import pick
 from sparkml_gpu.devices.cpu.jit import helper
 
 
@@ -14,7 +15,7 @@ def lower_bound(ascending: HostArray, start: int, stop: int, value: Any) -> int:
     size = stop - start
     while size > 1:
         half = size >> 1
-        start += half & -np.int64(ascending[np.uint64(start + half - 1)] < value)  # type: ignore[assignment]
+        start = pick(ascending[np.uint64(start + half - 1)] < value, start + half, start)
         size -= half
     return start + int(size == 1 and ascending[np.uint64(start)] < value)
 

@@ -20,6 +20,8 @@ from sparkml_gpu.devices.tree_data import (
     SplitRule,
 )
 
+_SAFELY_UNDER = 1 - 2.0**-44  # more than the rounding of `_falls_short` and of a gain
+
 
 @helper
 def _score(
@@ -39,6 +41,42 @@ def _in_order(left: float, right: float, limits: Constraints | None, feature: in
     if limits is None:
         return True
     return left != right and limits.directions[feature] * (right - left) >= 0
+
+
+@helper
+def _falls_short(
+    left_g: int, left_h: int, total_g: int, total_h: int, score: float, rule: SplitRule
+) -> bool:
+    """True only if both sides' `newton_score` add up to less. It takes no division or branch."""
+    one = max(abs(left_g * rule.gradient_unit) - rule.reg_alpha, 0.0)
+    other = max(abs((total_g - left_g) * rule.gradient_unit) - rule.reg_alpha, 0.0)
+    one_h = left_h * rule.hessian_unit + rule.reg_lambda
+    other_h = (total_h - left_h) * rule.hessian_unit + rule.reg_lambda
+    return one * one * other_h + other * other * one_h < score * (one_h * other_h)
+
+
+@helper
+def _skip_worse(
+    sums: HostArray,
+    cells: range,
+    below: tuple[int, int],
+    missing: tuple[int, int],
+    total: tuple[int, int],
+    score: float,
+    rule: SplitRule,
+) -> tuple[int, int, int]:
+    """The first cell after which a split may reach `score`, or the last; and the sums before it."""
+    g, h = below
+    for cell in range(cells.start, cells.stop - 1):
+        next_g, next_h = g + sums[np.uint64(cell), 0], h + sums[np.uint64(cell), 1]
+        short = _falls_short(next_g, next_h, total[0], total[1], score, rule)
+        if missing[1]:
+            with_g, with_h = next_g + missing[0], next_h + missing[1]
+            short &= _falls_short(with_g, with_h, total[0], total[1], score, rule)
+        if not short and next_h != h:
+            return cell, g, h
+        g, h = next_g, next_h
+    return cells.stop - 1, g, h
 
 
 @kernel
@@ -88,8 +126,19 @@ def search(
             seen = (missing_h | missing_n) != 0
 
             below_g = below_h = below_n = 0
-            best_step = -1
-            for step in range(size):
+            step = best_step = -1
+            while (step := step + 1) < size:
+                if limits is None and not (categorical or counted):
+                    hopeful, below_g, below_h = _skip_worse(
+                        sums,
+                        range(first + step, first + size),
+                        (below_g, below_h),
+                        (missing_g, missing_h),
+                        (total_g, total_h),
+                        (parent + best_gain) * _SAFELY_UNDER,
+                        rule,
+                    )
+                    step = hopeful - first
                 cell = np.uint64(first + step)
                 if orders is not None and categorical:
                     cell = np.uint64(first + orders[0, step])
