@@ -1,4 +1,4 @@
-"""Builds histograms. A segment is (start, stop) in `rows`, and the pair where its sums begin."""
+"""Builds histograms, as flat pairs. A segment is (start, stop) in `rows`, and its first pair."""
 
 import numpy as np
 
@@ -9,26 +9,83 @@ from sparkml_gpu.devices.cpu.trees.lookups import lower_bound
 
 LANES = 4  # features that are summed in one step; rows of bins are padded to a multiple
 
-_BLOCK_FEATURES = 64  # a cache line of a row's bins, and a histogram that stays in the L2 cache
-_ROWS_AHEAD = 16
-_STRIDE = 257  # not a power of two, or equal bins of all features would share a cache set
-_MANY_ROWS = 1024  # enough to pay for folding a scratch histogram
+_BLOCK_QUADS = 16  # a cache line of a row's bins, and a histogram that stays in the L2 cache
+_TILE_ROWS = 1024
+_ROWS_AHEAD = 24
+_RUN_ROWS = 32  # that are summed between two bursts of prefetches
 
 
 @helper
-def _row_at(
-    position: int, stop: int, rows: HostArray, bins: HostArray, block: range, pairs: HostArray
-) -> np.uint64:
-    """Also starts to fetch a later row."""
-    coming = np.uint64(rows[np.uint64(min(position + _ROWS_AHEAD, stop - 1))])
-    prefetch(bins, coming * np.uint64(bins.shape[1]) + np.uint64(block.start))
-    prefetch(pairs, coming * np.uint64(2))
-    return np.uint64(rows[np.uint64(position)])
+def _fetch(row: int, quads: HostArray, first_quad: int, pairs: HostArray) -> None:
+    prefetch(quads, np.uint64(row) * np.uint64(quads.shape[1]) + np.uint64(first_quad))
+    prefetch(pairs, np.uint64(row) * np.uint64(2))
+
+
+@helper
+def _add_quads(
+    sums: HostArray,
+    starts: HostArray,
+    lanes: range,
+    quads: HostArray,
+    pairs: HostArray,
+    plane_starts: HostArray,
+    planar: bool,
+    run: range,
+) -> None:
+    """Adds some rows of a tile to the `lanes` of one quad, whose cells begin at `starts`."""
+    bits = np.uint64(8 * quads.itemsize // LANES)
+    mask = (np.uint64(1) << bits) - np.uint64(1)
+    if lanes.stop - lanes.start < LANES:
+        for lane in lanes:
+            own, shift = sums[starts[lane - lanes.start] :], bits * np.uint64(lane)
+            for i in range(np.uint64(run.start), np.uint64(run.stop)):
+                to = plane_starts[i] if planar else np.uint64(0)
+                add_pair(own, to + (quads[i] >> shift & mask), pairs[i, 0], pairs[i, 1])
+        return
+    a, b, c, d = sums[starts[0] :], sums[starts[1] :], sums[starts[2] :], sums[starts[3] :]
+    for i in range(np.uint64(run.start), np.uint64(run.stop)):
+        quad, one, other = np.uint64(quads[i]), pairs[i, 0], pairs[i, 1]
+        to = plane_starts[i] if planar else np.uint64(0)
+        add_pair(a, to + (quad & mask), one, other)
+        add_pair(b, to + (quad >> bits & mask), one, other)
+        add_pair(c, to + (quad >> bits >> bits & mask), one, other)
+        add_pair(d, to + (quad >> bits >> bits >> bits), one, other)
+
+
+@helper
+def _add_tile(
+    sums: HostArray,
+    cell_starts: HostArray,
+    features: range,
+    block: range,
+    tile: tuple[HostArray, ...],
+    planar: bool,
+    height: int,
+    coming: HostArray,
+    quads: HostArray,
+    pairs: HostArray,
+) -> None:
+    """Meanwhile it fetches the `coming` rows."""
+    fetched, burst = 0, _RUN_ROWS // (block.stop - block.start) + 1
+    for quad in block:
+        first, stop = max(features.start, LANES * quad), min(features.stop, LANES * quad + LANES)
+        starts, lanes = (
+            cell_starts[first - features.start :],
+            range(first - LANES * quad, stop - LANES * quad),
+        )
+        for top in range(0, height, _RUN_ROWS):
+            for i in range(fetched, min(fetched + burst, len(coming))):
+                _fetch(coming[np.uint64(i)], quads, block.start, pairs)
+            fetched += burst
+            run = range(top, min(top + _RUN_ROWS, height))
+            _add_quads(
+                sums, starts, lanes, tile[0][quad - block.start], tile[1], tile[2], planar, run
+            )
 
 
 @kernel
 def add_dense(
-    bins: HostArray,
+    quads: HostArray,
     first_feature: int,
     cell_starts: HostArray,
     pairs: HostArray,
@@ -37,43 +94,51 @@ def add_dense(
     segments: HostArray,
     sums: HostArray,
 ) -> None:
-    """`cell_starts` begins at `first_feature` and at 0, and has the last feature's end too.
+    """`quads` are the bins by row, `LANES` to a word. `cell_starts` begins at `first_feature` and
+    at 0, and has the last feature's end too.
 
-    Many rows of one-byte bins go through a scratch histogram with a fixed stride, where a cell
-    takes four instructions. On Zen 3 that is a quarter faster than looking up each feature's start.
+    A tile of rows is gathered, and then summed a quad at a time, whose cells fit in the L1 cache.
     """
-    stop_feature = first_feature + len(cell_starts) - 1
-    scratch = np.empty((_BLOCK_FEATURES * _STRIDE, 2), np.int64)
+    features = range(first_feature, first_feature + len(cell_starts) - 1)
+    stop_quad = (features.stop + LANES - 1) // LANES
+    tile_quads = np.empty((_BLOCK_QUADS, _TILE_ROWS + 16), quads.dtype)  # or all share a cache set
+    tile_pairs, plane_starts = np.empty((_TILE_ROWS, 2), np.int64), np.empty(_TILE_ROWS, np.uint64)
     for segment in range(len(segments)):
-        start, stop, base = segments[segment, 0], segments[segment, 1], segments[segment, 2]
-        for edge in range(first_feature & -_BLOCK_FEATURES, stop_feature, _BLOCK_FEATURES):
-            block = range(max(edge, first_feature), min(edge + _BLOCK_FEATURES, stop_feature))
-            starts = cell_starts[block.start - first_feature :]
-            if row_planes is not None or bins.itemsize > 1 or stop - start < _MANY_ROWS:
-                for position in range(start, stop):
-                    row = _row_at(position, stop, rows, bins, block, pairs)
-                    one, other, own = pairs[row, 0], pairs[row, 1], bins[row][block.start :]
-                    to = base if row_planes is None else base + row_planes[row] * sums.shape[2]
-                    for i in range(block.stop - block.start):
-                        add_pair(sums, to + starts[i] + own[i], one, other)
-                continue
-            first = block.start & -LANES
-            n_steps = (block.stop - first + LANES - 1) // LANES
-            for cell in range(n_steps * LANES * _STRIDE):
-                scratch[cell, 0] = scratch[cell, 1] = 0
-            for position in range(start, stop):
-                row = _row_at(position, stop, rows, bins, block, pairs)
-                one, other = pairs[row, 0], pairs[row, 1]
-                for step in range(_BLOCK_FEATURES // LANES):  # constant, so that it unrolls
-                    if step == n_steps:
-                        break
-                    for lane in range(LANES):
-                        i = LANES * step + lane
-                        add_pair(scratch, i * _STRIDE + bins[row, np.uint64(first + i)], one, other)
-            for i in range(block.stop - block.start):
-                summed = scratch[(block.start - first + i) * _STRIDE :]
-                for bin_ in range(min(_STRIDE, starts[i + 1] - starts[i])):
-                    add_pair(sums, base + starts[i] + bin_, summed[bin_, 0], summed[bin_, 1])
+        own, own_cells = (
+            rows[segments[segment, 0] : segments[segment, 1]],
+            sums[segments[segment, 2] :],
+        )
+        for edge in range(first_feature // LANES & -_BLOCK_QUADS, stop_quad, _BLOCK_QUADS):
+            block = range(max(edge, first_feature // LANES), min(edge + _BLOCK_QUADS, stop_quad))
+            for top in range(0, len(own), _TILE_ROWS):
+                height = min(_TILE_ROWS, len(own) - top)
+                for i in range(height):
+                    if top == 0:
+                        _fetch(own[min(i + _ROWS_AHEAD, height - 1)], quads, block.start, pairs)
+                    row = own[np.uint64(top + i)]
+                    tile_pairs[i, 0], tile_pairs[i, 1] = pairs[row, 0], pairs[row, 1]
+                    for k in range(_BLOCK_QUADS):  # constant, so that it unrolls
+                        if block.start + k == block.stop:
+                            break
+                        tile_quads[k, i] = quads[row, np.uint64(block.start + k)]
+                    if row_planes is not None:
+                        plane_starts[i] = row_planes[row] * cell_starts[-1]
+                tile, coming = (
+                    (tile_quads, tile_pairs, plane_starts),
+                    own[top + height :][:_TILE_ROWS],
+                )
+                _add_tile(
+                    own_cells,
+                    cell_starts,
+                    features,
+                    block,
+                    tile,
+                    row_planes is not None,
+                    height,
+                    coming,
+                    quads,
+                    pairs,
+                )
 
 
 @kernel
@@ -95,7 +160,7 @@ def add_sparse(
             prefetch(cells, offsets[rows[min(position + 4, stop - 1)]])
             row = rows[position]
             gradient, hessian = pairs[row, 0], pairs[row, 1]
-            to = base if row_planes is None else base + row_planes[row] * sums.shape[2]
+            to = base if row_planes is None else base + row_planes[row] * (stop_cell - first_cell)
             first, end = offsets[row], offsets[row + 1]
             if first_cell:
                 first = lower_bound(cells, first, end, first_cell)

@@ -197,9 +197,10 @@ class CpuTreeKernels(TreeKernels):
                 spares[spare] = entered
             for summand in summands:
                 segments[:, 2] = (slots * n_planes + summand.plane) * len(cells)
-                rest = summand.pairs, summand.row_planes, rows.rows, segments, sums
+                rest = summand.pairs, summand.row_planes, rows.rows, segments, sums.reshape(-1, 2)
                 if isinstance(bins, DenseBins):
-                    histograms.add_dense(bins.by_row, features.start, cell_starts, *rest)
+                    quads = bins.by_row.view(f"u{histograms.LANES * bins.by_row.itemsize}")
+                    histograms.add_dense(quads, features.start, cell_starts, *rest)
                 else:
                     histograms.add_sparse(bins.offsets, bins.cells, cells.start, cells.stop, *rest)
 
@@ -241,7 +242,8 @@ class CpuTreeKernels(TreeKernels):
             if rule.criterion == NEWTON:
                 orders = np.empty((2, 64 * mask_words), np.int64) if mask_words else None
                 limits = constraints and constraints.of(span)
-                search.search(*given, limits, np.empty(64 * mask_words), orders, best[span])
+                room = np.empty((2, sums.shape[2])), np.empty(64 * mask_words), orders
+                search.search(*given, limits, *room, best[span])
             else:
                 class_search.search_classes(*given, best[span])
 

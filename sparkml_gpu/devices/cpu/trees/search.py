@@ -20,7 +20,7 @@ from sparkml_gpu.devices.tree_data import (
     SplitRule,
 )
 
-_SAFELY_UNDER = 1 - 2.0**-44  # more than the rounding of `_falls_short` and of a gain
+_SLACK = 2.0**-44  # more than all the rounding in `_may_reach` and in a gain
 
 
 @helper
@@ -44,39 +44,42 @@ def _in_order(left: float, right: float, limits: Constraints | None, feature: in
 
 
 @helper
-def _falls_short(
-    left_g: int, left_h: int, total_g: int, total_h: int, score: float, rule: SplitRule
-) -> bool:
-    """True only if both sides' `newton_score` add up to less. It takes no division or branch."""
-    one = max(abs(left_g * rule.gradient_unit) - rule.reg_alpha, 0.0)
-    other = max(abs((total_g - left_g) * rule.gradient_unit) - rule.reg_alpha, 0.0)
-    one_h = left_h * rule.hessian_unit + rule.reg_lambda
-    other_h = (total_h - left_h) * rule.hessian_unit + rule.reg_lambda
-    return one * one * other_h + other * other * one_h < score * (one_h * other_h)
+def _running_sums(pairs: HostArray, total_h: int, below: HostArray) -> None:
+    """As floats. The hessian is 0 where nothing would be left on the right."""
+    g = h = 0
+    for i in range(len(pairs)):
+        g, h = g + pairs[i, 0], h + pairs[i, 1]
+        below[0, i], below[1, i] = g, h if h < total_h else 0
 
 
 @helper
-def _skip_worse(
-    sums: HostArray,
-    cells: range,
-    below: tuple[int, int],
-    missing: tuple[int, int],
-    total: tuple[int, int],
+def _may_reach(
     score: float,
+    below: HostArray,
+    size: int,
+    more: tuple[int, int],
+    total: HostArray,
     rule: SplitRule,
-) -> tuple[int, int, int]:
-    """The first cell after which a split may reach `score`, or the last; and the sums before it."""
-    g, h = below
-    for cell in range(cells.start, cells.stop - 1):
-        next_g, next_h = g + sums[np.uint64(cell), 0], h + sums[np.uint64(cell), 1]
-        short = _falls_short(next_g, next_h, total[0], total[1], score, rule)
-        if missing[1]:
-            with_g, with_h = next_g + missing[0], next_h + missing[1]
-            short &= _falls_short(with_g, with_h, total[0], total[1], score, rule)
-        if not short and next_h != h:
-            return cell, g, h
-        g, h = next_g, next_h
-    return cells.stop - 1, g, h
+) -> bool:
+    """False only if no split with `below + more` on its left scores so much.
+
+    Without divisions, branches or int64 it vectorises, and it rules out most features.
+    """
+    total_g, total_h = total[0] * rule.gradient_unit, total[1] * rule.hessian_unit
+    more_g, more_h = more[0] * rule.gradient_unit, more[1] * rule.hessian_unit
+    spared = rule.reg_alpha - _SLACK * (abs(total_g) + abs(more_g))
+    hopeful = 0
+    for i in range(size):
+        g, h = below[0, i] * rule.gradient_unit + more_g, below[1, i] * rule.hessian_unit + more_h
+        left, right = abs(g) * (1 + _SLACK) - spared, abs(total_g - g) * (1 + _SLACK) - spared
+        left, right = max(left, 0.0), max(right, 0.0)
+        left_h, right_h = (
+            h + rule.reg_lambda,
+            max(total_h * (1 - _SLACK) - h, 0.0) + rule.reg_lambda,
+        )
+        short = left * left * right_h + right * right * left_h < score * (left_h * right_h)
+        hopeful += (below[1, i] > 0) & ~short
+    return hopeful > 0
 
 
 @kernel
@@ -89,13 +92,15 @@ def search(
     allowed: HostArray,
     rule: SplitRule,
     limits: Constraints | None,
+    below: HostArray,
     keys: HostArray,
     orders: HostArray | None,
     best: HostArray,
 ) -> None:
     """`allowed` has no columns where every feature is; `best` starts as zeros.
 
-    `keys` and `orders` are room for sorting categories, which is not compiled where there are none.
+    `below` is room for two floats a bin. `keys` and `orders` are room for sorting categories, which
+    is not compiled where there are none.
     """
     n_planes = histograms.shape[1]
     counted = np.int64(n_planes > 1)  # without a plane of counts, they all read as 0
@@ -125,20 +130,19 @@ def search(
                     missing_n -= counted * counts[first + orders[0, step], 0]
             seen = (missing_h | missing_n) != 0
 
+            if limits is None and not categorical:
+                _running_sums(sums[first : first + size], total_h, below)
+                score, total = (parent + best_gain) * (1 - _SLACK), totals[node, 0]
+                hopeful = False
+                for to_left in range(2 if seen else 1):
+                    more = to_left * missing_g, to_left * missing_h
+                    hopeful |= _may_reach(score, below, size, more, total, rule)
+                if not hopeful:
+                    continue
+
             below_g = below_h = below_n = 0
-            step = best_step = -1
-            while (step := step + 1) < size:
-                if limits is None and not (categorical or counted):
-                    hopeful, below_g, below_h = _skip_worse(
-                        sums,
-                        range(first + step, first + size),
-                        (below_g, below_h),
-                        (missing_g, missing_h),
-                        (total_g, total_h),
-                        (parent + best_gain) * _SAFELY_UNDER,
-                        rule,
-                    )
-                    step = hopeful - first
+            best_step = -1
+            for step in range(size):
                 cell = np.uint64(first + step)
                 if orders is not None and categorical:
                     cell = np.uint64(first + orders[0, step])
