@@ -148,7 +148,7 @@ class RawRows(NamedTuple):
 @dataclass(frozen=True)
 class DenseBins:
     by_row: DeviceArray  # uint8 or uint16, (rows, features and any padding)
-    by_feature: DeviceArray  # the transpose, without padding, from which rows are partitioned
+    by_feature: DeviceArray  # the transpose, which partitions rows; uint32 ranks for exact splits
     members: DeviceArray | None = None  # as in RawRows
 
 

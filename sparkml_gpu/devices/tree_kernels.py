@@ -45,7 +45,8 @@ class TreeKernels(ABC):
     ) -> DeviceArray:
         """Writes float64 bits to `pairs`: (gradient, hessian), or (1, weight * slope**2).
 
-        Returns three tallies: of both magnitudes and, for output 0, of the weighted losses.
+        Returns three tallies: of both magnitudes and, for output 0 without `moments`, of the
+        weighted losses.
         """
 
     @abstractmethod
@@ -128,7 +129,7 @@ class TreeKernels(ABC):
 
     @abstractmethod
     def load_dense_bins(self, by_row: HostArray) -> DenseBins:
-        """Bins that were made elsewhere, of uint8, uint16 or, for exact splits, uint32."""
+        """Bins that were made elsewhere, of uint8 or uint16."""
 
     @abstractmethod
     def sum_members(

@@ -87,10 +87,20 @@ class Sample(NamedTuple):
 
 def target_source(worker: Worker, data: Dataset, margins: Margins, centre: float = 0.0) -> Source:
     """For a regression tree on the negative gradients of `margins`."""
-    pairs, moments = (
-        worker.kernels.device.empty((data.training.n_rows, 2), np.int64) for _ in "pm"
-    )
-    magnitudes = *margins.gradients(pairs), margins.gradients(moments, moments=True)[1]
+    pairs = worker.kernels.device.empty((data.training.n_rows, 2), np.int64)
+    return with_moments(worker, margins, pairs, margins.gradients(pairs), centre)
+
+
+def with_moments(
+    worker: Worker,
+    margins: Margins,
+    pairs: DeviceArray,
+    magnitudes: list[float],
+    centre: float = 0.0,
+) -> Source:
+    """As `target_source`, where `margins` has written the gradients already."""
+    moments = worker.kernels.device.empty(pairs.shape, np.int64)
+    magnitudes = [*magnitudes, margins.gradients(moments, moments=True)[1]]
     *scales, moment_scale = (scale_for(sampling.MOST_COPIES * each) for each in magnitudes)
     return Source(pairs, (scales[0], scales[1]), moments, moment_scale, centre=centre)
 
@@ -145,11 +155,17 @@ class CartGrower:
                 self._data.row_keys, row_key, limits(settings.subsampling_rate)
             )
         pairs, moments = source.pairs.copy(), source.moments.copy()
-        kernels.quantise(pairs, source.scales, draws)
-        kernels.quantise(moments, (1.0, source.moment_scale), draws)
+        totals = [
+            kernels.quantise(pairs, source.scales, draws),
+            kernels.quantise(moments, (1.0, source.moment_scale), draws),
+        ]
         sums = self.statistics(pairs, source.row_planes, moments, self._rule(source.scales))
         self.grower.start(draws)
-        root = Level.root(self._totals(sums, np.zeros(1, np.int64))[0], feature_key)
+        if source.row_planes is None:
+            planes = list(map(kernels.device.to_host, totals[: sums.n_planes]))
+            root = Level.root(self._worker.group.allreduce(np.stack(planes)), feature_key)
+        else:
+            root = Level.root(self._totals(sums, np.zeros(1, np.int64))[0], feature_key)
         return Sample(sums, moments, 1 / source.moment_scale, source.centre), root, draws
 
     @staticmethod

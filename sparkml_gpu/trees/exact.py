@@ -4,8 +4,6 @@ Rows are routed by rank, as if each distinct value had a bin. Categories and set
 sort by, and are split from histograms as ever.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from sparkml_gpu.arrays.matrices import offsets_from_lengths, transposed
@@ -54,8 +52,8 @@ class ExactFinder(SplitFinder):
             table=np.concatenate(tables),  # the distinct values themselves
         )
         self.layout = Layout.on(device, by_rank)
-        loaded: DenseBins = worker.kernels.load_dense_bins(self.ranks)
-        self.bins = replace(loaded, members=data.training.bins.members)
+        no_rows = device.empty((0, 0), np.uint32)  # ranks only partition, and make no histograms
+        self.bins = DenseBins(no_rows, device.to_device(self.ranks.T), data.training.bins.members)
         self.lists = SortedRows(
             device.to_device(self._numeric),
             device.to_device(n_cells[self._numeric] - 1),

@@ -6,13 +6,13 @@ import numpy as np
 
 from sparkml_gpu.devices.tree_data import GBT_ABSOLUTE, GBT_LOGISTIC, GBT_SQUARED, SQUARED, Loss
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.trees.cart import CartGrower, CartSettings, Source, target_source
+from sparkml_gpu.trees.cart import CartGrower, CartSettings, Source, target_source, with_moments
 from sparkml_gpu.trees.checkpoints import Checkpoints
 from sparkml_gpu.trees.dataset import Dataset
 from sparkml_gpu.trees.fixed_point import weighted_mean
 from sparkml_gpu.trees.intake import Columns
 from sparkml_gpu.trees.margins import Margins
-from sparkml_gpu.trees.model import Ensemble
+from sparkml_gpu.trees.model import Ensemble, History
 from sparkml_gpu.trees.worker import Worker
 
 _LOSS_CODES = {"squared": GBT_SQUARED, "absolute": GBT_ABSOLUTE, "logistic": GBT_LOGISTIC}
@@ -38,13 +38,13 @@ def boost_as_mllib(
     trees = saved.restore(training, errors)
     margins.replay(trees, data)
     best = int(np.argmin(errors)) if errors else 0
+    source = target_source(worker, data, margins) if trees else _labels_source(worker, data)
     for number in range(len(trees), settings.max_iter):
-        source = target_source(worker, data, margins) if number else _labels_source(worker, data)
         sample, root, draws = cart.draw(source, number)
         growth, tree = cart.grow(sample, root)
         trees.append(tree._replace(weight=float(settings.step_size) if number else 1.0))
         margins.add(trees[-1], growth, cart.grower.router, draws)
-        margins.record_losses()
+        magnitudes = margins.record_losses(source.pairs)
         stalled = False
         if errors and number:
             stalled = errors[best] - errors[-1] < settings.validation_tol * max(errors[-1], 0.01)
@@ -54,7 +54,8 @@ def boost_as_mllib(
         if last:
             break
         saved.save(trees)
-    history = margins.history._replace(best_round=best if errors else None)
+        source = with_moments(worker, margins, source.pairs, magnitudes)
+    history = History(training, errors, best if errors else None)
     return data.model("gbt", loss, trees[: best + 1] if errors else trees, np.zeros(1), history)
 
 

@@ -11,7 +11,7 @@ from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees.dataset import Dataset
 from sparkml_gpu.trees.fixed_point import tally_total
 from sparkml_gpu.trees.growing import Growth, Router
-from sparkml_gpu.trees.model import History, Tree
+from sparkml_gpu.trees.model import Tree
 from sparkml_gpu.trees.worker import Worker
 
 
@@ -39,11 +39,6 @@ class Margins:
             self._kernels, data.validation.bins, data.layout, data.validation.n_rows
         )
         self.losses: tuple[list[float], list[float]] = [], []
-
-    @property
-    def history(self) -> History:
-        """Its lists grow with each `record_losses`."""
-        return History(*self.losses)
 
     def gradients(self, pairs: DeviceArray, output: int = 0, moments: bool = False) -> list[float]:
         """Writes the training rows' pairs as floats. Returns the group's two sums of magnitudes.
@@ -81,8 +76,8 @@ class Margins:
                 router.follow(growth)
                 self.add(tree, growth, router, None)
 
-    def record_losses(self, pairs: DeviceArray | None = None) -> list[float]:
-        """The same pass does for `pairs`, if given, what `gradients` would."""
+    def record_losses(self, pairs: DeviceArray) -> list[float]:
+        """The same pass does for `pairs` what `gradients` would."""
         tallies = [
             self._kernels.gradients(self._loss, targets, 0, written, False)
             for targets, written in zip(self._targets, (pairs, None), strict=False)

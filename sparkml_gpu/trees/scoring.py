@@ -58,6 +58,7 @@ class Scorer:
         return margins if rows.margin_offsets is None else margins + rows.margin_offsets[:, None]
 
     def stream(self, batches: Iterable[pa.RecordBatch]) -> Iterator[HostArray]:
+        """The margins of each block, without any offset."""
         return map(self.margins, self.blocks(batches))
 
     def by_tree(self, rows: RawRows, what: str) -> HostArray:

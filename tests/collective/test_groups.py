@@ -57,6 +57,16 @@ def test_only_non_empty_cells_travel():
     assert run_workers(2, work) == [6400 // 8 + 5 * 16] * 2
 
 
+def test_a_worker_that_owns_every_cell_hears_few_of_its_peers():
+    def work(group):
+        heard, exchange = [], group.exchange
+        group.exchange = lambda out, sources: heard.extend(sources) or exchange(out, sources)
+        return group.reduce_scatter(np.ones((1, 5, 2), np.int64), [0, *[5] * 8]), len(heard)
+
+    (total, n_messages), *_ = run_workers(8, work)
+    assert (total.tolist(), n_messages) == ([[[8, 8]] * 5], 3)
+
+
 def test_a_lost_peer_is_noticed_at_once():
     with pytest.raises(WorkerGroupError, match="Worker 0 lost worker 1"):
         run_workers(2, lambda group: group.rank or group.allreduce(np.ones(1)))

@@ -6,6 +6,7 @@ from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.intrinsics import float_of, prefetch
 from sparkml_gpu.devices.cpu.jit import helper, kernel
 from sparkml_gpu.devices.cpu.trees.criteria import (
+    NOISE,
     any_channel,
     offer_split,
     pair_score,
@@ -16,6 +17,7 @@ from sparkml_gpu.devices.tree_data import BIN, FEATURE, GAIN, LEFT_CHILD, NODE, 
 
 _ROW = 0xFFFFFFFF
 _ROWS_AHEAD = 32
+_BLOCK_ROWS = 16
 
 
 @kernel
@@ -41,31 +43,60 @@ def _add_row(
 
 
 @helper
+def _pair_at(own: HostArray, position: int, last: int, pairs: HostArray) -> tuple[int, int]:
+    prefetch(pairs, 2 * (own[np.uint64(min(position + _ROWS_AHEAD, last))] & _ROW))
+    row = np.uint64(own[np.uint64(position)] & _ROW)
+    return pairs[row, 0], pairs[row, 1]
+
+
+@helper
+def _scores(one: int, other: int, total: HostArray, rule: SplitRule) -> float:
+    return pair_score(one, other, rule) + pair_score(total[0] - one, total[1] - other, rule)
+
+
+@helper
 def _skip_worse(
     own: HostArray,
     span: range,
     pairs: HostArray,
     below: HostArray,
     total: HostArray,
-    to_beat: tuple[float, float],
+    parent: tuple[float, float],
+    best_gain: float,
     rule: SplitRule,
 ) -> int:
     """Adds rows to two channels, held in registers, up to one after which a split may be better.
 
-    `to_beat` is the parent's score and the best gain. Returns that row's position, at the latest
-    the last of `span`.
+    Returns that row's position, at the latest the last of `span`. A split's score is convex in its
+    left sums, so the corners of the box that a block of rows stays in can rule all of them out.
     """
-    one, other, all_one, all_other = below[0], below[1], total[0], total[1]
-    position = span.start
+    one, other, position = below[0], below[1], span.start
+    safe = parent[0] + best_gain * (1 - 16 * NOISE) - 16 * parent[1]  # less any rounding
     while True:
-        prefetch(pairs, 2 * (own[np.uint64(min(position + _ROWS_AHEAD, span.stop))] & _ROW))
-        row = np.uint64(own[np.uint64(position)] & _ROW)
-        one, other = one + pairs[row, 0], other + pairs[row, 1]
-        scores = pair_score(one, other, rule) + pair_score(all_one - one, all_other - other, rule)
-        if scores - to_beat[0] > to_beat[1] or position + 1 == span.stop:
-            below[0], below[1] = one, other
-            return position
-        position += 1
+        for _ in range(_BLOCK_ROWS):
+            more = _pair_at(own, position, span.stop, pairs)
+            one, other = one + more[0], other + more[1]
+            if (
+                _scores(one, other, total, rule) - parent[0] > best_gain
+                or position + 1 == span.stop
+            ):
+                below[0], below[1] = one, other
+                return position
+            position += 1
+        while position + _BLOCK_ROWS < span.stop:
+            lowest = highest = last_one = one
+            last_other = other
+            for at in range(position, position + _BLOCK_ROWS):
+                more = _pair_at(own, at, span.stop, pairs)
+                last_one, last_other = last_one + more[0], last_other + more[1]
+                lowest, highest = min(lowest, last_one), max(highest, last_one)
+            ruled_out = True
+            for corner in range(4):
+                sums = highest if corner & 1 else lowest, last_other if corner & 2 else other
+                ruled_out &= _scores(sums[0], sums[1], total, rule) < safe
+            if not ruled_out:
+                break
+            one, other, position = last_one, last_other, position + _BLOCK_ROWS
 
 
 @kernel
@@ -100,9 +131,8 @@ def search_sorted(
             position, end = start - 1, min(present, stop - 1)
             while (position := position + 1) < end:
                 if len(total) == 2 and not seen:
-                    to_beat = parent[0], float_of(record[GAIN])
-                    span = range(position, end)
-                    position = _skip_worse(own, span, pairs, below, total, to_beat, rule)
+                    span, gain = range(position, end), float_of(record[GAIN])
+                    position = _skip_worse(own, span, pairs, below, total, parent, gain, rule)
                 else:
                     prefetch(pairs, 2 * (own[np.uint64(min(position + _ROWS_AHEAD, end))] & _ROW))
                     _add_row(below, own[np.uint64(position)] & _ROW, pairs, row_planes, counts)

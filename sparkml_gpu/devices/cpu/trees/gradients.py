@@ -103,10 +103,10 @@ def gradients_of(code: int) -> Callable[..., None]:
                     slopes[i], curvatures[i], losses[i] = derivatives(
                         code, parameter, label[i], margin[i]
                     )
-                for i in range(height):
+                for i in range(0 if moments else height):
                     value = row_loss(code, parameter, label[i], margin[i], losses[i])
                     losses[i] = value * weight[i]
-            if output == 0:
+            if output == 0 and not moments:
                 _tally(tallies[2], losses, height)
             if not len(pairs):
                 continue

@@ -1,5 +1,7 @@
 """Builds histograms, as flat pairs. A segment is (start, stop) in `rows`, and its first pair."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
@@ -7,7 +9,7 @@ from sparkml_gpu.devices.cpu.intrinsics import add_pair, prefetch
 from sparkml_gpu.devices.cpu.jit import helper, kernel
 from sparkml_gpu.devices.cpu.trees.lookups import lower_bound
 
-LANES = 4  # features that are summed in one step; rows of bins are padded to a multiple
+LANES = 4  # bins in a quad, which is read as one word; rows of bins are padded to whole quads
 
 _BLOCK_QUADS = 16  # a cache line of a row's bins, and a histogram that stays in the L2 cache
 _TILE_ROWS = 1024
@@ -15,72 +17,104 @@ _ROWS_AHEAD = 24
 _RUN_ROWS = 32  # that are summed between two bursts of prefetches
 
 
-@helper
-def _fetch(row: int, quads: HostArray, first_quad: int, pairs: HostArray) -> None:
-    prefetch(quads, np.uint64(row) * np.uint64(quads.shape[1]) + np.uint64(first_quad))
-    prefetch(pairs, np.uint64(row) * np.uint64(2))
+class _Source(NamedTuple):
+    """What is read of each row."""
+
+    quads: HostArray
+    block: range  # of those quads
+    pairs: HostArray
+
+
+class _Tile(NamedTuple):
+    """Gathered rows."""
+
+    quads: HostArray  # (quads of a block, rows)
+    pairs: HostArray
+    plane_starts: HostArray
+    has_planes: bool
 
 
 @helper
-def _add_quads(
-    sums: HostArray,
-    starts: HostArray,
-    lanes: range,
+def _fetch(source: _Source, row: int) -> None:
+    at = np.uint64(row)
+    prefetch(source.quads, at * np.uint64(source.quads.shape[1]) + np.uint64(source.block.start))
+    prefetch(source.pairs, at * np.uint64(2))
+
+
+@helper
+def _gather(source: _Source, rows: HostArray, fetched: bool, tile: _Tile) -> None:
+    for i in range(len(rows)):
+        if not fetched:
+            _fetch(source, rows[np.uint64(min(i + _ROWS_AHEAD, len(rows) - 1))])
+        row = rows[i]
+        tile.pairs[i, 0], tile.pairs[i, 1] = source.pairs[row, 0], source.pairs[row, 1]
+        for k in range(_BLOCK_QUADS):  # constant, so that it unrolls
+            if source.block.start + k == source.block.stop:
+                break
+            tile.quads[k, i] = source.quads[row, np.uint64(source.block.start + k)]
+
+
+@helper
+def _add_quad(
+    tile: _Tile,
     quads: HostArray,
-    pairs: HostArray,
-    plane_starts: HostArray,
-    planar: bool,
-    run: range,
+    lanes: range,
+    starts: HostArray,
+    sums: HostArray,
+    source: _Source,
+    coming: HostArray,
 ) -> None:
-    """Adds some rows of a tile to the `lanes` of one quad, whose cells begin at `starts`."""
+    """Sums the `lanes` of one quad, whose cells begin at `starts`, and fetches the `coming` rows."""
     bits = np.uint64(8 * quads.itemsize // LANES)
-    mask = (np.uint64(1) << bits) - np.uint64(1)
+    mask, pairs = (np.uint64(1) << bits) - np.uint64(1), tile.pairs
     if lanes.stop - lanes.start < LANES:
         for lane in lanes:
             own, shift = sums[starts[lane - lanes.start] :], bits * np.uint64(lane)
-            for i in range(np.uint64(run.start), np.uint64(run.stop)):
-                to = plane_starts[i] if planar else np.uint64(0)
+            for i in range(len(quads)):
+                if i < len(coming) and lane == lanes.start:
+                    _fetch(source, coming[i])
+                to = tile.plane_starts[i] if tile.has_planes else np.uint64(0)
                 add_pair(own, to + (quads[i] >> shift & mask), pairs[i, 0], pairs[i, 1])
         return
     a, b, c, d = sums[starts[0] :], sums[starts[1] :], sums[starts[2] :], sums[starts[3] :]
-    for i in range(np.uint64(run.start), np.uint64(run.stop)):
-        quad, one, other = np.uint64(quads[i]), pairs[i, 0], pairs[i, 1]
-        to = plane_starts[i] if planar else np.uint64(0)
-        add_pair(a, to + (quad & mask), one, other)
-        add_pair(b, to + (quad >> bits & mask), one, other)
-        add_pair(c, to + (quad >> bits >> bits & mask), one, other)
-        add_pair(d, to + (quad >> bits >> bits >> bits), one, other)
+    fetched, burst = 0, len(coming) * _RUN_ROWS // _TILE_ROWS + 1
+    for top in range(0, len(quads), _RUN_ROWS):
+        for later in range(fetched, min(fetched + burst, len(coming))):
+            _fetch(source, coming[np.uint64(later)])
+        fetched += burst
+        for i in range(np.uint64(top), np.uint64(min(top + _RUN_ROWS, len(quads)))):
+            quad, one, other = np.uint64(quads[i]), pairs[i, 0], pairs[i, 1]
+            to = tile.plane_starts[i] if tile.has_planes else np.uint64(0)
+            add_pair(a, to + (quad & mask), one, other)
+            add_pair(b, to + (quad >> bits & mask), one, other)
+            add_pair(c, to + (quad >> bits >> bits & mask), one, other)
+            add_pair(d, to + (quad >> bits >> bits >> bits), one, other)
 
 
 @helper
-def _add_tile(
-    sums: HostArray,
-    cell_starts: HostArray,
+def _add_block(
+    source: _Source,
     features: range,
-    block: range,
-    tile: tuple[HostArray, ...],
-    planar: bool,
-    height: int,
-    coming: HostArray,
-    quads: HostArray,
-    pairs: HostArray,
+    cell_starts: HostArray,
+    row_planes: HostArray | None,
+    rows: HostArray,
+    tile: _Tile,
+    sums: HostArray,
 ) -> None:
-    """Meanwhile it fetches the `coming` rows."""
-    fetched, burst = 0, _RUN_ROWS // (block.stop - block.start) + 1
-    for quad in block:
-        first, stop = max(features.start, LANES * quad), min(features.stop, LANES * quad + LANES)
-        starts, lanes = (
-            cell_starts[first - features.start :],
-            range(first - LANES * quad, stop - LANES * quad),
-        )
-        for top in range(0, height, _RUN_ROWS):
-            for i in range(fetched, min(fetched + burst, len(coming))):
-                _fetch(coming[np.uint64(i)], quads, block.start, pairs)
-            fetched += burst
-            run = range(top, min(top + _RUN_ROWS, height))
-            _add_quads(
-                sums, starts, lanes, tile[0][quad - block.start], tile[1], tile[2], planar, run
-            )
+    """Each tile is summed while the rows of the next are fetched."""
+    share = _TILE_ROWS // (source.block.stop - source.block.start) + 1
+    for top in range(0, len(rows), _TILE_ROWS):
+        own, coming = rows[top:][:_TILE_ROWS], rows[top + _TILE_ROWS :][:_TILE_ROWS]
+        _gather(source, own, top > 0, tile)
+        if row_planes is not None:
+            for i in range(len(own)):
+                tile.plane_starts[i] = row_planes[own[i]] * cell_starts[-1]
+        for quad in source.block:
+            edge, quads = LANES * quad, tile.quads[quad - source.block.start][: len(own)]
+            lanes = range(max(features.start - edge, 0), min(features.stop - edge, LANES))
+            starts = cell_starts[edge + lanes.start - features.start :]
+            _add_quad(tile, quads, lanes, starts, sums, source, coming[:share])
+            coming = coming[share:]
 
 
 @kernel
@@ -94,51 +128,25 @@ def add_dense(
     segments: HostArray,
     sums: HostArray,
 ) -> None:
-    """`quads` are the bins by row, `LANES` to a word. `cell_starts` begins at `first_feature` and
-    at 0, and has the last feature's end too.
+    """Gathers a tile of rows, and sums it a quad at a time, whose cells fit in the L1 cache.
 
-    A tile of rows is gathered, and then summed a quad at a time, whose cells fit in the L1 cache.
+    `quads` are the bins by row. `cell_starts` begins at `first_feature` and at 0, and has the last
+    feature's end too.
     """
     features = range(first_feature, first_feature + len(cell_starts) - 1)
-    stop_quad = (features.stop + LANES - 1) // LANES
-    tile_quads = np.empty((_BLOCK_QUADS, _TILE_ROWS + 16), quads.dtype)  # or all share a cache set
-    tile_pairs, plane_starts = np.empty((_TILE_ROWS, 2), np.int64), np.empty(_TILE_ROWS, np.uint64)
-    for segment in range(len(segments)):
-        own, own_cells = (
-            rows[segments[segment, 0] : segments[segment, 1]],
-            sums[segments[segment, 2] :],
-        )
-        for edge in range(first_feature // LANES & -_BLOCK_QUADS, stop_quad, _BLOCK_QUADS):
-            block = range(max(edge, first_feature // LANES), min(edge + _BLOCK_QUADS, stop_quad))
-            for top in range(0, len(own), _TILE_ROWS):
-                height = min(_TILE_ROWS, len(own) - top)
-                for i in range(height):
-                    if top == 0:
-                        _fetch(own[min(i + _ROWS_AHEAD, height - 1)], quads, block.start, pairs)
-                    row = own[np.uint64(top + i)]
-                    tile_pairs[i, 0], tile_pairs[i, 1] = pairs[row, 0], pairs[row, 1]
-                    for k in range(_BLOCK_QUADS):  # constant, so that it unrolls
-                        if block.start + k == block.stop:
-                            break
-                        tile_quads[k, i] = quads[row, np.uint64(block.start + k)]
-                    if row_planes is not None:
-                        plane_starts[i] = row_planes[row] * cell_starts[-1]
-                tile, coming = (
-                    (tile_quads, tile_pairs, plane_starts),
-                    own[top + height :][:_TILE_ROWS],
-                )
-                _add_tile(
-                    own_cells,
-                    cell_starts,
-                    features,
-                    block,
-                    tile,
-                    row_planes is not None,
-                    height,
-                    coming,
-                    quads,
-                    pairs,
-                )
+    first_quad, stop_quad = first_feature // LANES, (features.stop + LANES - 1) // LANES
+    tile = _Tile(
+        np.empty((_BLOCK_QUADS, _TILE_ROWS + 16), quads.dtype),  # or all would share a cache set
+        np.empty((_TILE_ROWS, 2), np.int64),
+        np.empty(_TILE_ROWS, np.uint64),
+        row_planes is not None,
+    )
+    for segment in segments:
+        own, own_sums = rows[segment[0] : segment[1]], sums[segment[2] :]
+        for edge in range(first_quad & -_BLOCK_QUADS, stop_quad, _BLOCK_QUADS):
+            block = range(max(edge, first_quad), min(edge + _BLOCK_QUADS, stop_quad))
+            source = _Source(quads, block, pairs)
+            _add_block(source, features, cell_starts, row_planes, own, tile, own_sums)
 
 
 @kernel

@@ -189,7 +189,7 @@ class CpuTreeKernels(TreeKernels):
         def work(part: int, first: int, last: int) -> None:
             segments = np.empty((len(nodes), 3), np.int64)
             segments[:, 0] = np.maximum(starts, stops - ends + first)
-            segments[:, 1] = np.minimum(stops, stops - ends + last)
+            segments[:, 1] = np.minimum(stops, stops - ends + last).clip(0)
             slots = np.arange(len(nodes))
             if part:
                 entered = int(np.searchsorted(ends, first, side="right"))

@@ -59,7 +59,7 @@ __global__ void gradients(i32 code, double parameter, const double* labels, cons
       found = derivatives(code, parameter, label, margin);
       loss = row_loss(code, parameter, label, margin, found.term);
     }
-    if (output == 0) add_to_tally(block_tallies + 2 * TALLY_SLOTS, loss * weight);
+    if (output == 0 && !moments) add_to_tally(block_tallies + 2 * TALLY_SLOTS, loss * weight);
     if (!pairs) continue;
     double gradient = found.slope * weight;
     double hessian = (found.curvature > MIN_CURVATURE ? found.curvature : MIN_CURVATURE) * weight;
