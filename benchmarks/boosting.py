@@ -86,7 +86,7 @@ def time_first_use(data):
     def use(estimator):
         score_all(estimator.fit(data.training), data.training)
 
-    theirs, ours = estimators_for(data, rounds=2).values()
+    theirs, ours = estimators_for(data, rounds=30).values()
     use(theirs)  # so that Spark's own warm-up is over
     first, second = (timed(partial(use, ours))[0] for _ in range(2))
     print(f"The first use on a machine adds {first - second:.1f} s.")

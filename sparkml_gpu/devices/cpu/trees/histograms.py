@@ -64,7 +64,7 @@ def _add_quad(
     source: _Source,
     coming: HostArray,
 ) -> None:
-    """Sums the `lanes` of one quad, whose cells begin at `starts`, and fetches the `coming` rows."""
+    """Sums `lanes` of one quad, whose cells begin at `starts`, and fetches the `coming` rows."""
     bits = np.uint64(8 * quads.itemsize // LANES)
     mask, pairs = (np.uint64(1) << bits) - np.uint64(1), tile.pairs
     if lanes.stop - lanes.start < LANES:
