@@ -11,7 +11,7 @@ from xgboost.spark import SparkXGBClassifier, SparkXGBRegressor
 
 from benchmarks import frames, workloads
 from benchmarks.harness import alternating, auc, local_spark, score_all, timed
-from benchmarks.memory import with_peak
+from benchmarks.memory import in_pool
 from sparkml_gpu.classification import BoostedTreesClassifier
 from sparkml_gpu.regression import BoostedTreesRegressor
 
@@ -59,10 +59,10 @@ def quality(model, data):
 def compare(name, data, rounds, repeats):
     spark = data.training.sparkSession
     few = data.test.limit(2000).repartition(2).localCheckpoint()
-    for estimator in estimators_for(data, rounds=1).values():
-        estimator.fit(few)  # loads or compiles what this shape needs
+    for side, estimator in estimators_for(data, rounds=1).items():
+        in_pool(spark, side, partial(estimator.fit, few))  # loads or compiles what this shape needs
     fits = {
-        side: partial(with_peak, spark, partial(estimator.fit, data.training))
+        side: partial(in_pool, spark, side, partial(estimator.fit, data.training))
         for side, estimator in estimators_for(data, rounds).items()
     }
     seconds, results = alternating(fits, repeats, LONG_SECONDS)
@@ -73,7 +73,8 @@ def compare(name, data, rounds, repeats):
     print("  by phase:", ", ".join(f"{phase} {spent:.2f}" for phase, spent in phases), flush=True)
     if name == "standard":
         scores = {
-            side: partial(score_all, each[0], data.training) for side, each in results.items()
+            side: partial(in_pool, spark, side, partial(score_all, model, data.training))
+            for side, (model, _) in results.items()
         }
         seconds, _ = alternating(scores, repeats)
         ours, theirs = seconds["ours"], seconds[RIVAL]
@@ -81,15 +82,20 @@ def compare(name, data, rounds, repeats):
 
 
 def time_first_use(data):
-    """Of a fit and a score, from an empty cache of kernels."""
+    """Of a fit and a score: from an empty cache of kernels, and then in fresh workers."""
 
-    def use(estimator):
-        score_all(estimator.fit(data.training), data.training)
+    def seconds(pool, estimator):
+        def use():
+            score_all(estimator.fit(data.training), data.training)
+
+        return timed(partial(in_pool, data.training.sparkSession, pool, use))[0]
 
     theirs, ours = estimators_for(data, rounds=30).values()
-    use(theirs)  # so that Spark's own warm-up is over
-    first, second = (timed(partial(use, ours))[0] for _ in range(2))
-    print(f"The first use on a machine adds {first - second:.1f} s.")
+    seconds(RIVAL, theirs)  # so that Spark's own warm-up is over
+    first, fresh, warm = (seconds(pool, ours) for pool in ("first", "ours", "ours"))
+    print(
+        f"The first use on a machine adds {first - warm:.1f} s, and in a job {fresh - warm:.1f} s."
+    )
 
 
 def main():

@@ -1,9 +1,11 @@
-"""Peak memory of a local session's Python workers, from Linux's own high-water mark."""
+"""Separate pools of a local session's Python workers, and their peak memory as Linux counts it."""
 
 import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+
+_VARIABLE = "BENCHMARK_POOL"
 
 
 def _descendants(parent):
@@ -13,17 +15,19 @@ def _descendants(parent):
         yield from _descendants(pid)
 
 
-def with_peak(spark, action):
-    """The action's result, and the most megabytes that a worker held meanwhile.
+def in_pool(spark, pool, action):
+    """The action's result, and the most megabytes that a worker of the pool held meanwhile.
 
-    Workers are reused, so that includes what earlier tasks left in them.
+    Spark reuses a worker only for tasks with the same environment.
     """
+    spark.sparkContext.environment[_VARIABLE] = pool
     jvm, peaks = spark.sparkContext._gateway.proc.pid, []
     for process in _descendants(jvm):
         with suppress(FileNotFoundError):
-            (process / "clear_refs").write_text("5")  # resets the mark
+            (process / "clear_refs").write_text("5")  # resets the peak
     result = action()
     for process in _descendants(jvm):
         with suppress(FileNotFoundError):
-            peaks += re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text())
+            if f"{_VARIABLE}={pool}".encode() in (process / "environ").read_bytes().split(b"\0"):
+                peaks += re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text())
     return result, max(map(int, peaks)) // 1024

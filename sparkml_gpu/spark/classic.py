@@ -4,9 +4,11 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from sparkml_gpu.spark.shipping import is_connect
+
 
 def is_classic(frame: DataFrame) -> bool:
-    return ".connect." not in type(frame).__module__
+    return not is_connect(frame.sparkSession)
 
 
 def estimated_bytes(frame: DataFrame) -> int:
