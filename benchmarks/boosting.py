@@ -40,7 +40,8 @@ def estimators_for(data, rounds):
     if nominal := {each["idx"] for each in attributes.get("attrs", {}).get("nominal", [])}:
         settings["feature_types"] = ["qc"[i in nominal] for i in range(attributes["num_attrs"])]
     if data.sparse:
-        settings |= {"enable_sparse_data_optim": True, "missing": 0.0}
+        # With 256 bins for each feature, its histograms outgrow 23 GB.
+        settings |= {"enable_sparse_data_optim": True, "missing": 0.0, "max_bin": 16}
     return {
         RIVAL: theirs(num_workers=2, n_estimators=rounds, **settings),
         "ours": ours(numWorkers=2, maxIter=rounds, device="cpu"),
