@@ -127,13 +127,17 @@ class Projecting(VectorMap):
         return to_arrow(kernels.xp.stack(outputs, axis=1), VECTOR)
 
 
+def wrong_size(name: str, size: int | str, width: int) -> InputError:
+    return InputError(
+        f"Column '{name}' has rows of size {size}, and the model was fitted on size {width}. "
+        "Give it the same features."
+    )
+
+
 def _read(rows: pa.Array, name: str, width: int) -> Matrix:
     matrix = read_matrix(rows, name)
     if matrix.n_columns != width:
-        raise InputError(
-            f"Column '{name}' has rows of size {matrix.n_columns}, and the model was fitted on "
-            f"size {width}. Give it the same features."
-        )
+        raise wrong_size(name, matrix.n_columns, width)
     return matrix
 
 

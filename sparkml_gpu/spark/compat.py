@@ -17,6 +17,7 @@ from sparkml_gpu.spark.shipping import within_plan_limit
 BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
 
 _COLUMNAR_INPUT = "spark.sql.execution.arrow.pythonUDF.columnarInput.enabled"
+_SINGLE_EVALUATION = "spark.sql.optimizer.avoidDoubleFilterEval"
 
 
 def metadata_handle(spark: SparkSession) -> Any:
@@ -40,6 +41,12 @@ def collect_arrow(frame: DataFrame) -> pa.Table:
 def has_arrow_udf() -> bool:
     """Spark 4.1. Before it, a UDF goes through pandas and cannot return vectors."""
     return hasattr(functions, "arrow_udf")
+
+
+def copies_udfs_into_filters(spark: SparkSession) -> bool:
+    """Whether a filter on a UDF's result computes it anew, once for each mention of its column."""
+    is_known = spark.conf.isModifiable(_SINGLE_EVALUATION)
+    return not is_known or spark.conf.get(_SINGLE_EVALUATION) != "true"
 
 
 def batch_udf(

@@ -19,6 +19,7 @@ from sparkml_gpu.reductions.scaling import (
     VectorMap,
 )
 from sparkml_gpu.reductions.summaries import metric_values
+from sparkml_gpu.spark.jvm_scaling import Twin
 from sparkml_gpu.spark.params import Declared, getter, setter, whole_number
 from sparkml_gpu.spark.statistics import VectorColumn
 from sparkml_gpu.spark.vector_stages import (
@@ -29,6 +30,10 @@ from sparkml_gpu.spark.vector_stages import (
     VectorParams,
     VectorTransformer,
 )
+
+# MLlib's MinMaxScaler fills in every sparse row, where ours skips the zeros that stay zero.
+# With 500 features, 10 of them stored, it takes three times as long as the trip to Python.
+_MAX_FILLED_ZEROS = 100
 
 
 def _switch(name: str, doc: str, default: bool) -> Declared[bool]:
@@ -88,6 +93,10 @@ class StandardModel(_StandardParams, VectorModel):
         mean, std = self._fitted["mean"], self._fitted["std"]
         return _standardizing(mean, std, self.getWithMean(), self.getWithStd())
 
+    def _twin(self) -> Twin:
+        params = {"withMean": self.getWithMean(), "withStd": self.getWithStd()}
+        return Twin("StandardScalerModel", [self._fitted["std"], self._fitted["mean"]], params)
+
 
 class StandardEstimator(_StandardParams, VectorEstimator[Fitted]):
     setWithMean, setWithStd = setter(_StandardParams.withMean), setter(_StandardParams.withStd)
@@ -118,6 +127,13 @@ class MinMaxModel(_MinMaxParams, VectorModel):
         ends = _ascending(self, "min", "max")
         return RangeRescaling(self._fitted["min"], self._fitted["max"], *ends)
 
+    def _twin(self) -> Twin | None:
+        ours = self._vector_map()
+        if ours.size - ours.dense_width > _MAX_FILLED_ZEROS:
+            return None
+        params = {"min": self.getMin(), "max": self.getMax()}
+        return Twin("MinMaxScalerModel", [self._fitted["min"], self._fitted["max"]], params)
+
 
 class MinMaxEstimator(_MinMaxParams, VectorEstimator[Fitted]):
     def _measure(self, column: VectorColumn) -> Partial:
@@ -134,6 +150,9 @@ class MaxAbsModel(VectorModel):
 
     def _vector_map(self) -> VectorMap:
         return Rescaling(_reciprocal(self._fitted["maxAbs"], 1))
+
+    def _twin(self) -> Twin:
+        return Twin("MaxAbsScalerModel", [self._fitted["maxAbs"]], {})
 
 
 class MaxAbsEstimator(VectorEstimator[Fitted]):
@@ -174,6 +193,10 @@ class RobustModel(_RobustParams, VectorModel):
         median, spread = self._fitted["median"], self._fitted["range"]
         return _standardizing(median, spread, self.getWithCentering(), self.getWithScaling())
 
+    def _twin(self) -> Twin:
+        params = {"withCentering": self.getWithCentering(), "withScaling": self.getWithScaling()}
+        return Twin("RobustScalerModel", [self._fitted["range"], self._fitted["median"]], params)
+
 
 class RobustEstimator(_RobustParams, VectorEstimator[Fitted]):
     setLower, setUpper = setter(_RobustParams.lower), setter(_RobustParams.upper)
@@ -206,6 +229,9 @@ class NormalizerStage(KeywordStage, VectorTransformer):
 
     def _vector_map(self) -> VectorMap:
         return Normalizing(self.getP())
+
+    def _twin(self) -> Twin:
+        return Twin("Normalizer", [], {"p": self.getP()})
 
 
 class _ComponentsParams(VectorParams):

@@ -1,5 +1,6 @@
 """What the stages that turn one vector column into another share."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeVar
@@ -17,12 +18,15 @@ from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.reductions.axes import kernels_for, trial
 from sparkml_gpu.reductions.partials import Partial, pack, unpack
 from sparkml_gpu.reductions.scaling import VectorMap
-from sparkml_gpu.spark import bridge
+from sparkml_gpu.spark import bridge, classic
 from sparkml_gpu.spark.compat import with_batch_column
+from sparkml_gpu.spark.jvm_scaling import Twin
 from sparkml_gpu.spark.params import HasDevice, setter
 from sparkml_gpu.spark.persistence import Persistent
 from sparkml_gpu.spark.statistics import VectorColumn
 from sparkml_gpu.spark.tasks import task_device
+
+_log = logging.getLogger(__name__)
 
 
 class VectorParams(HasDevice, HasInputCol, HasOutputCol, Persistent):
@@ -43,10 +47,33 @@ class VectorTransformer(VectorParams, Transformer):
     @abstractmethod
     def _vector_map(self) -> VectorMap: ...
 
+    def _twin(self) -> Twin | None:
+        """MLlib's stage with the same result, where that is faster than a trip to Python."""
+        return None
+
     def _transform(self, dataset: DataFrame) -> DataFrame:
         field = bridge.find_field(dataset, self._required(self.inputCol), "inputCol")
-        bridge.require_new_columns(dataset, [self.getOutputCol()])
-        vector_map, requested, name = self._vector_map(), self.getDevice(), field.name
+        output = self.getOutputCol()
+        bridge.require_new_columns(dataset, [output])
+        vector_map = self._vector_map()
+        if self._may_stay_in_jvm(dataset, field) and (twin := self._twin()):
+            _log.info("Running %s in the JVM (a trip to Python would take longer)", self.uid)
+            result = twin.transform(dataset, field.name, output)
+        else:
+            result = self._through_python(dataset, field, vector_map)
+        # As from MLlib's stages: VectorAssembler needs the size of a column that it cannot read.
+        size = vector_map.size or field.metadata.get("ml_attr", {}).get("num_attrs")
+        metadata = {"ml_attr": {"num_attrs": size}} if size else {}
+        return result.withColumn(output, bridge.column(output).alias(output, metadata=metadata))
+
+    def _may_stay_in_jvm(self, dataset: DataFrame, field: StructField) -> bool:
+        on_gpu = self.getDevice().lower() == "cuda"
+        return not on_gpu and classic.is_classic(dataset) and isinstance(field.dataType, VectorUDT)
+
+    def _through_python(
+        self, dataset: DataFrame, field: StructField, vector_map: VectorMap
+    ) -> DataFrame:
+        requested, name = self.getDevice(), field.name
 
         def task(batches: Iterator[pa.StructArray]) -> Iterator[pa.Array]:
             with task_device(requested, trial) as (device, _):
@@ -54,13 +81,8 @@ class VectorTransformer(VectorParams, Transformer):
                     yield from vector_map.apply(kernels_for(device), batch.field("rows"), name)
 
         rows = bridge.matrix_column(field, "inputCol").alias("rows")
-        # As from MLlib's stages: VectorAssembler needs the size of a column that it cannot read.
-        size = vector_map.size or field.metadata.get("ml_attr", {}).get("num_attrs")
-        metadata = {"ml_attr": {"num_attrs": size}} if size else {}
         output = StructField(self.getOutputCol(), VectorUDT())
-        result = with_batch_column(dataset, output, task, [rows])
-        described = bridge.column(output.name).alias(output.name, metadata=metadata)
-        return result.withColumn(output.name, described)
+        return with_batch_column(dataset, output, task, [rows])
 
 
 class VectorModel(VectorTransformer, Model):

@@ -1,14 +1,21 @@
 """The scalers, Normalizer and PCA beside their MLlib twins."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml import feature as mllib
+from pyspark.ml.functions import array_to_vector, vector_to_array
 from pyspark.ml.linalg import SparseVector, Vectors
+from pyspark.sql import functions
 from sklearn import datasets
 
 from sparkml_gpu import InputError, feature
+from sparkml_gpu.spark import compat
 from tests.spark.frames import collected, frame_of
 from tests.tables import Table
 
@@ -39,13 +46,32 @@ def frames(spark):
     }
 
 
-def assert_same_vectors(ours, theirs, signs=1):
-    ours, theirs = (
-        [row.out for row in sorted(f.select("id", "out").collect())] for f in (ours, theirs)
+def stays_in_jvm(frame):
+    plan = frame._jdf.queryExecution().executedPlan().toString()
+    return "Python" not in plan and "Arrow" not in plan
+
+
+def on_both_routes(stage, frame):
+    """The result as it comes, and from our own kernels."""
+    with patch.object(stage, "_twin", lambda: None):
+        through_python = stage.transform(frame)
+    result = stage.transform(frame)
+    assert not stays_in_jvm(through_python)
+    assert result.schema == through_python.schema
+    if isinstance(stage, feature.PCAModel):
+        return [result]
+    assert stays_in_jvm(result)
+    return [result, through_python]
+
+
+def assert_same_vectors(results, theirs, signs=1):
+    *found, wanted = (
+        [row.out for row in sorted(f.select("id", "out").collect())] for f in (*results, theirs)
     )
-    assert list(map(type, ours)) == list(map(type, theirs))
-    ours, theirs = (np.array([vector.toArray() for vector in each]) for each in (ours, theirs))
-    assert_allclose(ours * signs, theirs, rtol=1e-9, atol=1e-9)
+    for vectors in found:
+        assert list(map(type, vectors)) == list(map(type, wanted))
+        x, y = (np.array([vector.toArray() for vector in each]) for each in (vectors, wanted))
+        assert_allclose(x * signs, y, rtol=1e-9, atol=1e-9)
 
 
 @pytest.mark.parametrize("name", TWINS)
@@ -91,17 +117,15 @@ def test_models_agree_with_mllib(frames, name, table, params):
     if name == "PCA":
         signs = np.sign((ours.pc.toArray() * theirs.pc.toArray()).sum(axis=0))
         assert_allclose(ours.pc.toArray() * signs, theirs.pc.toArray(), atol=1e-9)
-    ours, theirs = ours.transform(frame), theirs.transform(frame)
-    assert ours.schema["out"].metadata == theirs.schema["out"].metadata
+    ours, theirs = on_both_routes(ours, frame), theirs.transform(frame)
+    assert ours[0].schema["out"].metadata == theirs.schema["out"].metadata
     assert_same_vectors(ours, theirs, signs)
 
 
 @pytest.mark.parametrize(("table", "p"), [("tumours", 2), ("digits", 1.5), ("gaps", np.inf)])
 def test_normalizer_agrees_with_mllib(frames, table, p):
-    frame = frames[table]
-    assert_same_vectors(
-        *(each.Normalizer(p=p, **COLUMNS).transform(frame) for each in (feature, mllib))
-    )
+    ours, theirs = (each.Normalizer(p=p, **COLUMNS) for each in (feature, mllib))
+    assert_same_vectors(on_both_routes(ours, frames[table]), theirs.transform(frames[table]))
 
 
 def test_known_models(spark):
@@ -137,6 +161,7 @@ def test_a_pipeline_runs_on_the_gpu_and_survives_saving(spark_gpu, task_launches
         each.transform(frame).drop(*frame.columns).collect()
         for each in (loaded, pipeline(mllib).fit(frame))
     )
+    assert not any(stays_in_jvm(stage.transform(frame)) for stage in loaded.stages)
     for one, other in zip(ours, theirs, strict=True):
         for vector, twin in zip(one, other, strict=True):
             assert_allclose(abs(vector.toArray()), abs(twin.toArray()), atol=1e-9)  # PCA's signs
@@ -145,12 +170,58 @@ def test_a_pipeline_runs_on_the_gpu_and_survives_saving(spark_gpu, task_launches
 
 def test_a_null_row_gives_null_but_cannot_be_fitted(spark):
     rows = [(0, Vectors.sparse(3, [1], [4.0])), (1, None), (2, Vectors.dense(1, 2, 0))]
-    frame = spark.createDataFrame(rows, ["id", "features"]).coalesce(1)
+    frame = spark.createDataFrame(rows, ["id", "features"]).coalesce(1).localCheckpoint()
     scaler = feature.MaxAbsScaler(**COLUMNS)
     with pytest.raises(InputError, match="'features' has a null"):
         scaler.fit(frame)
-    found = [row.out for row in scaler.fit(frame.dropna()).transform(frame).collect()]
-    assert found == [SparseVector(3, [1], [1.0]), None, Vectors.dense(1, 0.5, 0)]
+    for result in on_both_routes(scaler.fit(frame.dropna()), frame):
+        found = [row.out for row in result.collect()]
+        assert found == [SparseVector(3, [1], [1.0]), None, Vectors.dense(1, 0.5, 0)]
+    normalized = feature.Normalizer(p=np.inf, **COLUMNS).transform(frame)
+    assert [row.out and max(row.out.values) for row in normalized.collect()] == [1, None, 1]
+
+
+@pytest.mark.parametrize("older_spark", [False, True])
+def test_the_jvm_names_a_row_of_another_size(spark, monkeypatch, older_spark):
+    monkeypatch.setattr(compat, "copies_udfs_into_filters", lambda _: older_spark)
+    name = "it's {} a.`b`"
+    rows = [Vectors.dense(1, 2, 3), None, Vectors.dense(1, 2), Vectors.sparse(4, {0: 1})]
+    frame = spark.createDataFrame(spark.sparkContext.parallelize(enumerate(rows), 1), ["id", name])
+    frame = frame.localCheckpoint()
+    model = feature.MaxAbsScaler(inputCol=name, outputCol="o.ut").fit(frame.where("id = 0"))
+    result = model.transform(frame)
+    assert [row["o.ut"] for row in result.where("id < 2").collect()] == [
+        Vectors.dense(1, 1, 1),
+        None,
+    ]
+    for row, size in ((2, 2), (3, 4)):
+        with pytest.raises((PySparkException, Py4JJavaError)) as caught:
+            result.where(result.id == row).collect()
+        assert f"'{name}' has rows of size {size}, and the model was" in str(caught.value)
+
+
+def test_min_max_does_not_fill_in_wide_rows(spark):
+    frame = spark.range(0, 2, 1, 1).select(
+        array_to_vector(functions.expr("array_repeat(id * 1d, 500)")).alias("features")
+    )
+    model = feature.MinMaxScaler(**COLUMNS).fit(frame)
+    assert not stays_in_jvm(model.transform(frame))
+    assert stays_in_jvm(model.setMin(-1).transform(frame))  # no zero stays zero
+
+
+def test_a_filter_after_several_stages_has_a_small_plan(spark, frames):
+    """Older Sparks copy a stage's input into the filter, once for each mention of it."""
+    frame = frames["gaps"]
+    model = feature.MaxAbsScaler(**COLUMNS).fit(frame)
+    spark.conf.set(compat._SINGLE_EVALUATION, "false")
+    try:
+        for _ in range(3):
+            frame = model.transform(frame).select(functions.col("out").alias("features"))
+        kept = frame.where(vector_to_array("features")[0] > 0.02)
+        assert kept._jdf.queryExecution().optimizedPlan().toString().count("UDF(") < 30
+        assert kept.count() == 3
+    finally:
+        spark.conf.unset(compat._SINGLE_EVALUATION)
 
 
 @pytest.mark.parametrize(
