@@ -132,8 +132,10 @@ def matrix_frame(spark: SparkSession, name: str, symmetric: HostArray) -> DataFr
     cells = pa.array([cell | {"isTransposed": False}], to_arrow_type(MatrixUDT()))
     batch = pa.record_batch([cells], [name])
     # createDataFrame takes no matrix from Arrow, and would pickle the values one by one.
-    give = within_plan_limit(spark, lambda _: iter([batch]))
-    return spark.range(0, 1, 1, 1).mapInArrow(give, schema)
+    give = within_plan_limit(spark, lambda one_row: (batch for _ in one_row))
+    # Spark kills a Python worker that leaves input unread, or whose output `first` cuts short,
+    # and a new one takes seconds to start. The shuffle reads the output to its end.
+    return spark.range(0, 1, 1, 1).mapInArrow(give, schema).repartition(1)
 
 
 def no_rows(name: str, which: str = "") -> InputError:
