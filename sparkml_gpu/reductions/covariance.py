@@ -20,7 +20,7 @@ from sparkml_gpu.reductions.partials import (
     same_width,
 )
 
-MAX_COLUMNS = 10_000  # the matrix then has 800 MB, within Spark's default limit on a result
+MAX_COLUMNS = 10_000  # two triangles then have 800 MB, within Spark's default limit on a result
 
 _SPARSE_SHARE = 0.05  # of stored values, above which a dense matrix product is faster
 _MILD_MEAN = 100  # mean² / variance, up to which uncentred sums lose two digits at most
@@ -29,7 +29,8 @@ _CONSTANT_VARIANCE = 1e-12  # MLlib's limit
 
 @dataclass(frozen=True)
 class Covarying(Aggregation):
-    """A partial has the count, the mean as origin + offset, and Σ(x - mean)(x - mean)ᵀ."""
+    """A partial has the count, the mean as origin + offset, and the lower triangle of
+    Σ(x - mean)(x - mean)ᵀ, row after row."""
 
     def partials(
         self, kernels: ReductionKernels, batches: Batches, partition: int
@@ -50,7 +51,7 @@ class Covarying(Aggregation):
         with np.errstate(invalid="ignore", over="ignore"):
             gap = (other["origin"] - held["origin"]) + (other["offset"] - held["offset"])
             held["products"] += other["products"]
-            held["products"] += np.outer(gap, gap * (held["count"] * share))
+            held["products"] += _triangle(np.outer(gap, gap * (held["count"] * share)))
             held["offset"] += gap * share
         held["count"] += other["count"]
 
@@ -58,7 +59,9 @@ class Covarying(Aggregation):
         count = 0 if total is None else int(total["count"][0])
         if total is None or count < 2:
             raise InputError(f"Column '{self.name}' needs at least 2 rows, and has {count}.")
-        covariance: HostArray = (total["products"] + total["products"].T) / (2 * (count - 1))
+        lower = np.tri(len(total["origin"]), dtype=bool)
+        covariance = np.empty(lower.shape)
+        covariance[lower] = covariance.T[lower] = total["products"] / (count - 1)
         return covariance
 
 
@@ -96,16 +99,11 @@ def principal_components(name: str, covariance: HostArray, k: int) -> tuple[Host
 
 
 def _of_dense(kernels: ReductionKernels, block: HostArray) -> Partial:
-    x, n = kernels.device.to_device(block), len(block)
-
-    def mean(rows: DeviceArray) -> DeviceArray:
-        return kernels.fold(["sum"], rows, None, (0,), rows.dtype)["sum"][0] / n
-
     with np.errstate(invalid="ignore", over="ignore"):
-        x = x.astype(np.float64, copy=False)
-        origin = mean(x)
+        x = kernels.device.to_device(block).astype(np.float64, copy=False)
+        origin = x.mean(axis=0)  # not our kernel, which a new worker takes a second to load
         centred = x - origin
-        return _partial(kernels, n, origin, mean(centred), centred.T @ centred)
+        return _partial(kernels, len(x), origin, centred.mean(axis=0), centred.T @ centred)
 
 
 def _suits_sparse_products(matrix: SparseMatrix) -> bool:
@@ -132,5 +130,10 @@ def _partial(
     """`sums` are the products about the origin."""
     with np.errstate(invalid="ignore", over="ignore"):
         sums -= offset[:, None] * (n * offset)
-    arrays = {"origin": origin, "offset": offset, "products": sums}
-    return {"count": np.array([n])} | {k: kernels.device.to_host(v) for k, v in arrays.items()}
+    origin, offset, sums = map(kernels.device.to_host, (origin, offset, sums))
+    return {"count": np.array([n]), "origin": origin, "offset": offset, "products": _triangle(sums)}
+
+
+def _triangle(square: HostArray) -> HostArray:
+    lower: HostArray = square[np.tri(len(square), dtype=bool)]
+    return lower

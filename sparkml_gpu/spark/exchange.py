@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -19,7 +21,12 @@ from sparkml_gpu.spark.tasks import task_device
 
 _FAN_IN = 32  # partials that one task merges
 _DRIVER_PARTIALS = 8
+_LARGE_DRIVER_PARTIALS = 2
 _CONNECT_TASKS = 200  # Spark Connect does not tell the number of partitions
+
+# Rows of 1,000 values cross in a third less time than in Spark's batches of 64 MiB.
+_BATCH_BYTES = 8 << 20
+_BATCH_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch"
 
 # An error that a retry cannot mend travels as a row, with its message for data.
 _SCHEMA = "key long, data binary"
@@ -78,17 +85,18 @@ class Exchange:
 
     def collect(self) -> list[Partial]:
         """In the order of their keys."""
-        rows = sorted(self.frame.collect(), key=lambda row: row["key"])
+        with _small_batches(self.frame):
+            rows = sorted(self.frame.collect(), key=lambda row: row["key"])
         return [_opened(row["key"], row["data"]) for row in rows]
 
     def total(self, aggregation: Aggregation, large: bool = False) -> Partial | None:
-        """Merges one partial a task in a tree. The driver gets a few, or one if they are large."""
+        """Merges one partial a task in a tree. The driver gets a few, or fewer if large."""
 
         def merge(kernels: ReductionKernels, partials: Keyed) -> Keyed:
             return one_total(aggregation, (each for _, each in partials))
 
         level = replace(self, device="cpu")
-        while level.n_tasks > (1 if large else _DRIVER_PARTIALS):
+        while level.n_tasks > (_LARGE_DRIVER_PARTIALS if large else _DRIVER_PARTIALS):
             level = level.then(merge, math.ceil(level.n_tasks / _FAN_IN))
         return aggregation.total(level.collect())
 
@@ -112,6 +120,21 @@ def aggregate(
 def one_total(aggregation: Aggregation, partials: Iterable[Partial]) -> Keyed:
     if (total := aggregation.total(partials)) is not None:
         yield _partition(), total
+
+
+@contextmanager
+def _small_batches(frame: DataFrame) -> Iterator[None]:
+    """For this thread's jobs only. Spark puts a session's own setting before it."""
+    if not classic.is_classic(frame):
+        yield
+        return
+    context = frame.sparkSession.sparkContext
+    before: Any = context.getLocalProperty(_BATCH_LIMIT)
+    context.setLocalProperty(_BATCH_LIMIT, before or str(_BATCH_BYTES))
+    try:
+        yield
+    finally:
+        context.setLocalProperty(_BATCH_LIMIT, before)
 
 
 def _partition() -> int:

@@ -85,6 +85,23 @@ def test_the_driver_gets_few_partials_from_many_tasks(spark, monkeypatch):
     assert len(received) == 1
 
 
+def test_wide_rows_come_in_small_batches_unless_the_session_says_otherwise(spark):
+    def largest_batch():
+        def read(kernels, batches, partition):
+            yield 0, {"rows": np.array([max(map(len, batches))])}
+
+        wide = spark.range(0, 2000, 1, 1).selectExpr("array_repeat(id * 1d, 1000) rows")
+        return exchange.Exchange.start(wide, "cpu", read).collect()[0]["rows"][0]
+
+    assert largest_batch() < 1100
+    assert spark.sparkContext.getLocalProperty(exchange._BATCH_LIMIT) is None
+    spark.conf.set(exchange._BATCH_LIMIT, "64m")
+    try:
+        assert largest_batch() == 2000
+    finally:
+        spark.conf.unset(exchange._BATCH_LIMIT)
+
+
 def test_reduce_across_rows(cubes):
     found = stat.reduce(cubes, "nested", ["mean", "std"], (0, 2, 3), ddof=1)
     assert found["mean"].tolist() == [3449.5 + 150 * j for j in range(5)]
