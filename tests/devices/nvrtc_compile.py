@@ -15,12 +15,14 @@ def compile_file(path, architecture):
     program = nvrtc.createProgram(read_source(path), "kernel.cu", (), ())
     for name in entry_points(path):
         nvrtc.addNameExpression(program, name)
+    options = *COMPILE_OPTIONS, *ADDED_BY_CUPY, f"-arch={architecture}", "--ptxas-options=-v"
     try:
-        nvrtc.compileProgram(program, (*COMPILE_OPTIONS, *ADDED_BY_CUPY, f"-arch={architecture}"))
+        nvrtc.compileProgram(program, options)
     except nvrtc.NVRTCError:
         return {"error": nvrtc.getProgramLog(program)}
     return {
         "ptx": nvrtc.getPTX(program).decode(),
+        "log": nvrtc.getProgramLog(program),
         "listed": [nvrtc.getLoweredName(program, name) for name in entry_points(path)],
     }
 

@@ -42,8 +42,9 @@ def faults(path):
 
 
 @pytest.mark.parametrize("path", [*PRODUCT, pytest.param(SOUND, id="sound.cu")])
-def test_every_listed_kernel_compiles(path):
+def test_every_listed_kernel_compiles_and_spills_nothing_on_an_h100(path):
     assert not faults(path), "\n".join(faults(path))
+    assert set(re.findall(r"(\d+) bytes spill", compiled(path)["sm_90"]["log"])) == {"0"}
 
 
 def test_the_ptx_keeps_subnormals_and_fuses_nothing():

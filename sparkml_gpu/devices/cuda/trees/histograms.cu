@@ -8,7 +8,7 @@
 
 constexpr int HISTOGRAM_BLOCK = 1024;
 constexpr int QUAD = 4;  // bins that a thread loads as one word
-constexpr int ROWS_IN_FLIGHT = 4;
+constexpr int ROWS_IN_FLIGHT = 2;  // more would spill registers
 constexpr int FEWEST_ROWS_ON_CHIP = 128;  // fewer do not repay a flush
 
 __device__ __forceinline__ void add_pair(i64* sums, longlong2 pair) {

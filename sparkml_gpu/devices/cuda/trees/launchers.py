@@ -1,6 +1,7 @@
 """Chooses the grids of the tree kernels, and launches them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy import float64, int32, int64, uint32
@@ -68,6 +69,7 @@ class CudaTreeKernels(TreeKernels):
         assert isinstance(device, CudaDevice)
         self.device = device
         self._upload = device.to_device
+        self._rule_on_device = lru_cache(1)(lambda rule: device.to_device(np.array(rule)))
         self._most_blocks = _BLOCKS_A_MULTIPROCESSOR * device.multiprocessors
 
     def _over(
@@ -77,11 +79,14 @@ class CudaTreeKernels(TreeKernels):
         blocks = min(-(-n_items // _BLOCK), self._most_blocks)
         self.device.launch(kernel, blocks, _BLOCK, *args, shared_bytes=shared_bytes)
 
-    def _line_up(self, rows: Partition, nodes: HostArray) -> tuple[DeviceArray, DeviceArray, int64]:
+    def _line_up(
+        self, rows: Partition, nodes: HostArray, to_clear: DeviceArray | None = None
+    ) -> tuple[DeviceArray, DeviceArray, int64]:
         """The arguments by which a kernel finds its share of these nodes' rows."""
         line, n_nodes = self.device.empty((3, len(nodes)), int64), int64(len(nodes))
-        kernel = _kernel("partition", "line_up")
-        self.device.launch(kernel, 1, _WARP, rows.ranges, self._upload(nodes), n_nodes, line)
+        size = 0 if to_clear is None else to_clear.size
+        arguments = rows.ranges, self._upload(nodes), n_nodes, line, to_clear, int64(size)
+        self._over(max(1, size), _kernel("partition", "line_up"), *arguments)
         return rows.rows, line, n_nodes
 
     def _n_shares(self, rows: Partition, n_nodes: int) -> int:
@@ -160,9 +165,10 @@ class CudaTreeKernels(TreeKernels):
         return draws
 
     def start_tree(self, rows: Partition, draws: DeviceArray | None, drawn: bool) -> None:
-        rows.ranges[0].fill(0)
-        kernel, n_rows = _kernel("partition", "start_tree"), rows.n_rows
-        self._over(n_rows, kernel, draws, np.bool_(drawn), int64(n_rows), rows.rows, rows.ranges)
+        if draws is not None or not rows.n_rows:
+            rows.ranges[0].fill(0)
+        arguments = draws, np.bool_(drawn), int64(rows.n_rows), rows.rows, rows.ranges
+        self._over(rows.n_rows, _kernel("partition", "start_tree"), *arguments)
 
     def build_histograms(
         self,
@@ -174,8 +180,8 @@ class CudaTreeKernels(TreeKernels):
         nodes: HostArray,
     ) -> DeviceArray:
         device, cells, features = self.device, layout.cells, layout.features
-        sums = device.zeros((len(nodes), n_planes, len(cells), 2), int64)
-        where, n_shares = self._line_up(rows, nodes), self._n_shares(rows, len(nodes))
+        sums = device.empty((len(nodes), n_planes, len(cells), 2), int64)
+        where, n_shares = self._line_up(rows, nodes, sums), self._n_shares(rows, len(nodes))
         for summand in summands:
             added = summand.pairs, summand.row_planes, *where
             target = int64(len(cells)), int32(summand.plane), int32(n_planes), sums
@@ -237,7 +243,7 @@ class CudaTreeKernels(TreeKernels):
         first, n_features = layout.features.start, len(layout.features)
         cell_starts, kinds = layout.resident.cell_starts[first:], layout.resident.kinds[first:]
         shape = int64(n_cells), int32(n_planes), cell_starts
-        device_totals, device_rule = self._upload(totals), self._upload(np.array(rule))
+        device_totals, device_rule = self._upload(totals), self._rule_on_device(rule)
         orders = None
         if len(categorical := layout.of_kind(CATEGORICAL)):
             orders = device.empty((n_nodes, n_cells), int32)
@@ -270,7 +276,7 @@ class CudaTreeKernels(TreeKernels):
             *(sums, int64(n_nodes), *shape, kinds, int64(n_features), device_totals),
             *(chosen, orders, device_rule, bounds, directions, candidates),
         )
-        best = device.zeros((n_nodes, record_size), int64)
+        best = device.empty((n_nodes, record_size), int64)
         device.launch(
             _kernel("search", "pick_splits"),
             n_nodes,
@@ -328,9 +334,9 @@ class CudaTreeKernels(TreeKernels):
         rows: Partition,
         nodes: HostArray,
     ) -> DeviceArray:
-        sums = self.device.zeros((len(nodes), n_planes, 64 * len(words), 2), int64)
+        sums = self.device.empty((len(nodes), n_planes, 64 * len(words), 2), int64)
         own = members.reshape(-1)[words.start :], int64(members.shape[1])
-        device_masks, where = self._upload(masks), self._line_up(rows, nodes)
+        device_masks, where = self._upload(masks), self._line_up(rows, nodes, sums)
         for summand in summands:
             self.device.launch(
                 _kernel("histograms", "sum_members"),
@@ -366,7 +372,7 @@ class CudaTreeKernels(TreeKernels):
             summands[1].pairs if len(summands) > 1 else None,
             *(rows.ranges, self._upload(nodes), self._upload(totals), int32(n_channels)),
             None if allowed is None else self._upload(allowed),
-            self._upload(np.array(rule)),
+            self._rule_on_device(rule),
         )
 
     def split_sorted(self, lists: SortedRows, rows: Partition, splits: HostArray) -> None:

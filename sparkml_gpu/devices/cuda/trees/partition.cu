@@ -57,15 +57,20 @@ __device__ __forceinline__ void deal_tile(i64 top, i64 stop, RowAt row_at, WayOf
   __syncwarp();  // the next tile overwrites this warp's starts
 }
 
-__global__ void line_up(const i64* ranges, const i64* nodes, i64 n_nodes, i64* line) {
-  write_line_up(ranges, n_nodes, [&](i64 slot) { return nodes[slot]; }, line);
+// It also clears the sums that the nodes' rows will be added to, which spares a launch.
+__global__ void line_up(const i64* ranges, const i64* nodes, i64 n_nodes, i64* line, i64* sums,
+                        i64 n_sums) {
+  if (first_item() < WARP_SIZE) {
+    write_line_up(ranges, n_nodes, [&](i64 slot) { return nodes[slot]; }, line);
+  }
+  for (i64 i = first_item(); i < n_sums; i += item_stride()) sums[i] = 0;
 }
 
 // With `draws`, the root's range starts as (0, 0).
 __global__ void start_tree(const u8* draws, bool drawn, i64 n_rows, u32* rows, i64* ranges) {
   if (!draws) {
     for (i64 row = first_item(); row < n_rows; row += item_stride()) rows[row] = u32(row);
-    if (first_item() == 0) ranges[1] = n_rows;
+    if (first_item() == 0) ranges[0] = 0, ranges[1] = n_rows;
     return;
   }
   const auto way_of = [&](u32 row) { return (draws[row] > 0) == drawn ? LEFT : NOWHERE; };

@@ -153,16 +153,18 @@ __global__ void search_features(const i64* histograms, i64 n_nodes, i64 n_cells,
   }
 }
 
-// A block takes a node. `records` start as zeros.
+// A warp takes a node.
 __global__ void pick_splits(const Candidate* all_candidates, i64 n_cells, i32 n_planes,
                             const i64* cell_starts, const u8* kinds, i64 first_feature,
                             i64 n_features, const i32* orders, i64 record_size, i64* records) {
   const Candidate* candidates = all_candidates + blockIdx.x * n_features;
   const i64 feature = best_feature(n_features, [&](i64 i) { return candidates[i].gain; });
   const Candidate best = candidates[feature];
+  i64* record = records + blockIdx.x * record_size;
+  for (i64 i = threadIdx.x; i < record_size; i += WARP_SIZE) record[i] = 0;
+  __syncwarp();
   if (best.gain == 0) return;
 
-  i64* record = records + blockIdx.x * record_size;
   const int first_mask = LEFT_SUMS + 2 * n_planes;
   if (threadIdx.x == 0) {
     record[GAIN] = bits_of(best.gain);
