@@ -4,8 +4,7 @@ import os
 from dataclasses import replace
 
 from pyspark.ml.util import MLWriter
-from pyspark.sql import Column, DataFrame, functions
-from pyspark.sql.types import StringType
+from pyspark.sql import Column, DataFrame
 
 from sparkml_gpu.devices.tree_data import MAX_DEPTH
 from sparkml_gpu.errors import InputError
@@ -153,8 +152,4 @@ def with_indexed_label(frame: DataFrame, label: str, name: str, classes: list[st
         return frame  # rows to be scored need no label
     field = bridge.find_field(frame, label, "labelCol")
     bridge.require_new_columns(frame, [name])
-    number = bridge.column(field.name)
-    if isinstance(field.dataType, StringType):
-        known = functions.array_position(functions.lit(classes), number)
-        number = functions.when(known == 0, len(classes)).otherwise(known - 1)
-    return frame.select("*", number.cast("double").alias(name))
+    return frame.select("*", tree_columns.class_numbers(field, classes, len(classes)).alias(name))

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import DenseVector, Vector
-from pyspark.sql import Column, DataFrame, functions, types
+from pyspark.sql import Column, DataFrame, functions
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.tree_data import RawRows
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.spark import bridge
+from sparkml_gpu.spark import bridge, tree_columns
 from sparkml_gpu.spark.mllib_params import CartParams, CartSetters
 from sparkml_gpu.spark.result_columns import Result
 from sparkml_gpu.spark.tree_estimators import M, TreeEstimator
@@ -101,15 +101,7 @@ class TreeEnsembleModel(TreeModel, CartParams):
 def numbered_labels(model: TreeModel, frame: DataFrame) -> Column:
     """The label as a double: for string labels, the class's number."""
     field = bridge.find_field(frame, model.getLabelCol(), "labelCol")
-    labels, names = bridge.column(field.name), model._ensemble.class_names
-    if names and isinstance(field.dataType, types.StringType):
-        labels = (
-            functions.nullif(
-                functions.array_position(functions.lit(list(names)), labels), functions.lit(0)
-            )
-            - 1
-        )
-    return labels.cast("double")
+    return tree_columns.class_numbers(field, model._ensemble.class_names, unseen=None)
 
 
 def mean_loss_by_round(model: TreeEnsembleModel, frame: DataFrame, loss: str) -> list[float]:

@@ -129,6 +129,17 @@ def number_column(frame: DataFrame, name: str, param: str) -> Column:
     return bridge.column(field.name).cast("double")
 
 
+def class_numbers(
+    label: types.StructField, names: Sequence[str] | None, unseen: int | None
+) -> Column:
+    """A label as a double. A string gets its place among `names`, or else `unseen`."""
+    number = bridge.column(label.name)
+    if names and isinstance(label.dataType, types.StringType):
+        place = functions.array_position(functions.lit(list(names)), number)
+        number = functions.when(place == 0, unseen).otherwise(place - 1)
+    return number.cast("double")
+
+
 def one_vector(value: Vector | Sequence[float]) -> Matrix:
     if isinstance(value, SparseVector):
         offsets = np.array([0, len(value.values)], np.int64)
