@@ -123,3 +123,15 @@ def transposed(rows: HostArray, dtype: DTypeLike) -> HostArray:
     for top in range(0, len(rows), height):
         columns[:, top : top + height] = rows[top : top + height].T
     return columns
+
+
+def narrowest(values: HostArray) -> HostArray:
+    """As float32 if that loses nothing. Spark's vectors hold even floats and counts as doubles."""
+    if values.dtype == np.float32:
+        return values
+    with np.errstate(over="ignore"):
+        for some in (values[:1], values):  # one row tells most doubles
+            narrow = some.astype(np.float32)
+            if (changed := narrow != some).any() and not np.isnan(some[changed]).all():
+                return values
+    return narrow

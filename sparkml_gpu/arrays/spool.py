@@ -7,10 +7,10 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix, SparseMatrix
+from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix, SparseMatrix, narrowest
 from sparkml_gpu.devices.base import HostArray
 
-MEMORY_BYTES = 192 << 20
+MEMORY_BYTES = 32 << 20
 
 
 class _Place(NamedTuple):
@@ -32,6 +32,8 @@ class Spool:
         self._file: IO[bytes] | None = None
 
     def append(self, block: Matrix) -> None:
+        if isinstance(block, DenseMatrix):
+            block = DenseMatrix(narrowest(block.values))
         arrays = _arrays(block)
         self._room -= sum(array.nbytes for array in arrays)
         if self._room >= 0:

@@ -17,6 +17,7 @@ from sparkml_gpu.arrays.matrices import (
     DenseMatrix,
     Matrix,
     concatenated_ranges,
+    narrowest,
     offsets_from_lengths,
 )
 from sparkml_gpu.devices.base import HostArray
@@ -70,7 +71,9 @@ class Quantiles:
         sketch = {"width": np.array([width]), "slack": nothing, "zeros": nothing}
         if isinstance(matrix, DenseMatrix):
             device, xp = kernels.device, kernels.xp
-            ascending = device.to_device(matrix.values).T.copy()
+            # Floats sort in half the time of doubles, but CuPy would flush their subnormals.
+            values = narrowest(matrix.values) if device.name == "cpu" else matrix.values
+            ascending = device.to_device(values).T.copy()
             ascending.sort(axis=1)  # NaN comes last
             counts = matrix.n_rows - device.to_host(xp.isnan(ascending).sum(axis=1))
             steps = self._steps(counts, nothing)

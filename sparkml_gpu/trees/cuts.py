@@ -34,6 +34,7 @@ _FEWEST_SAMPLE_ROWS = 2**14
 _SAMPLE_VALUES = 2**23  # wide rows make for a smaller sample
 # With few values in the sample a feature gets few bins, which keeps wide, sparse histograms small.
 _SAMPLED_VALUES_A_BIN, _FEWEST_BINS = 16, 8
+_SPAN_VALUES, _MOST_SPANS = 2**19, 16
 _SORTED_TOGETHER = 40  # values of a feature: for so few, a call of its own costs more than the sort
 
 
@@ -62,17 +63,24 @@ def choose_bins(
     chosen, copies, is_sample = _sample(group, survey, max_bins)
     weights = weights_fixed[chosen] * copies
     sample_weight = group.allreduce(weights.sum(keepdims=True))[0]
-    shares = _by_owner(_sampled_rows(rows, chosen), weights, kinds == NUMERIC, group.size)
-    received = _exchanged(group, list(shares))
-    owned = np.arange(group.rank, n_features, group.size)
-    limits = max_bins - (survey.n_missing[owned] > 0)
-    if is_sample:
-        sampled = sum(entries.sizes for entries in received)
-        limits = np.minimum(limits, np.maximum(_FEWEST_BINS, sampled // _SAMPLED_VALUES_A_BIN))
-    limits[kinds[owned] != NUMERIC] = 1
-    as_mllib = as_mllib and not is_sample
-    entries = _sorted([*received, *_landmarks(received, survey, owned, sample_weight, as_mllib)])
-    parts = [_read(part) for part in group.all_gather(_cut(entries, limits, as_mllib))]
+    sample, as_mllib = _sampled_rows(rows, chosen), as_mllib and not is_sample
+
+    def cut(span: range) -> tuple[HostArray, HostArray]:
+        shares = _by_owner(sample, weights, kinds == NUMERIC, span, group.size)
+        received = _exchanged(group, list(shares))
+        owned = np.arange(span.start + group.rank, span.stop, group.size)
+        limits = max_bins - (survey.n_missing[owned] > 0)
+        if is_sample:
+            sampled = sum(entries.sizes for entries in received)
+            limits = np.minimum(limits, np.maximum(_FEWEST_BINS, sampled // _SAMPLED_VALUES_A_BIN))
+        limits[kinds[owned] != NUMERIC] = 1
+        landmarks = _landmarks(received, survey, owned, sample_weight, as_mllib)
+        return _cut(_sorted([*received, *landmarks]), limits, as_mllib)
+
+    spans = _spans(group, sample.values.size, n_features)
+    sizes, cuts = map(np.concatenate, zip(*map(cut, spans), strict=True))
+    own = pack_bundle({"sizes": sizes, "cuts": cuts})
+    parts = [_read(part) for part in group.all_gather(own)]
 
     table_sizes = np.zeros(n_features, np.int64)
     for rank, part in enumerate(parts):
@@ -134,25 +142,34 @@ def _sampled_rows(rows: Rows, chosen: HostArray) -> Matrix:
     return stack(blocks)
 
 
+def _spans(group: Group, n_values: int, n_features: int) -> list[range]:
+    """Runs of features that are cut in turn, to save memory. Worker 0 owns the first of each."""
+    n_spans = 1 + int(group.allreduce(np.array([n_values]), np.maximum)[0]) // _SPAN_VALUES
+    width = group.size * -(-n_features // (group.size * min(n_spans, _MOST_SPANS)))
+    return [range(first, min(first + width, n_features)) for first in range(0, n_features, width)]
+
+
 def _by_owner(
-    sample: Matrix, weights: HostArray, wanted: HostArray, n_workers: int
+    sample: Matrix, weights: HostArray, wanted: HostArray, span: range, n_workers: int
 ) -> Iterator[_Entries]:
-    """The non-zero values of the wanted features. Workers own the features in turn."""
+    """The non-zero values of the wanted features of `span`. Workers own the features in turn."""
+    shares = [slice(span.start + rank, span.stop, n_workers) for rank in range(n_workers)]
     if isinstance(sample, DenseMatrix):
-        for rank in range(n_workers):
-            columns = transposed(sample.values[:, rank::n_workers], np.float64)
-            kept = (columns != 0) & wanted[rank::n_workers, None]
+        for share in shares:
+            columns = transposed(sample.values[:, share], np.float64)
+            kept = (columns != 0) & wanted[share, None]
             by_cell = np.broadcast_to(weights, kept.shape)
             yield _Entries(np.count_nonzero(kept, axis=1), columns[kept], by_cell[kept])
         return
-    stored = np.flatnonzero((sample.values != 0) & wanted[sample.indices])
+    stored = np.flatnonzero((sample.indices >= span.start) & (sample.indices < span.stop))
+    stored = stored[(sample.values[stored] != 0) & wanted[sample.indices[stored]]]
     features = sample.indices[stored]
     order = np.sort(features.astype(np.int64) << 36 | stored) & (1 << 36) - 1  # beats argsort
     sizes = np.bincount(features, minlength=len(wanted))
     starts, by_entry = np.cumsum(sizes) - sizes, np.repeat(weights, np.diff(sample.offsets))
-    for rank in range(n_workers):
-        own = order[concatenated_ranges(starts[rank::n_workers], sizes[rank::n_workers])]
-        yield _Entries(sizes[rank::n_workers].copy(), sample.values[own], by_entry[own])
+    for share in shares:
+        own = order[concatenated_ranges(starts[share], sizes[share])]
+        yield _Entries(sizes[share].copy(), sample.values[own], by_entry[own])
 
 
 def _read(message: Message) -> dict[str, HostArray]:
@@ -223,11 +240,12 @@ def _sort_in_place(values: HostArray, weights: HostArray) -> None:
     np.add.at(weights, np.searchsorted(values, odd_values), excess)
 
 
-def _cut(entries: _Entries, limits: HostArray, as_mllib: bool) -> bytes:
+def _cut(entries: _Entries, limits: HostArray, as_mllib: bool) -> tuple[HostArray, HostArray]:
+    """How many cuts each feature has, and the cuts end to end."""
     starts, values, weights = offsets_from_lengths(entries.sizes), *entries[1:]
     cuts, sizes = np.empty(len(values)), np.empty(len(limits), np.int64)
     choose_cuts(starts, values, weights, limits, as_mllib, cuts, sizes)
-    return pack_bundle({"sizes": sizes, "cuts": cuts[: sizes.sum()]})
+    return sizes, cuts[: sizes.sum()]
 
 
 def _category_bins(counts: HostArray, name: str) -> HostArray:

@@ -55,7 +55,7 @@ class Dataset:
     training: BinnedRows
     validation: BinnedRows | None  # None if no worker has a validation row of any weight
     row_keys: DeviceArray | None  # only where rows are to be sampled
-    values: HostArray | None  # float64, (training rows, features): only for exact splits
+    values: HostArray | None  # floats, (training rows, features): only for exact splits
     digest: tuple[int, ...] = ()  # of all workers' rows: only for checkpoints
 
     def model(
@@ -153,7 +153,7 @@ def _exact_values(rows: intake.Rows, n_rows: int, limit_bytes: int | None) -> Ho
         warnings.warn(
             "splitMethod='exact' stores sparse vectors densely; 'hist' does not.", stacklevel=2
         )
-    none = np.empty((0, rows.features.count))
+    none = np.empty((0, rows.features.count), np.float32)
     return np.concatenate([none, *(block.to_dense().values for block in rows.blocks())])
 
 

@@ -38,7 +38,7 @@ class ExactFinder(SplitFinder):
         presorted = np.empty((len(self._numeric), n_rows), np.int64)
         tables = [np.empty(0)] * len(binned.kinds)
         n_cells = np.diff(binned.cell_starts)
-        by_feature = transposed(data.values, np.float64)
+        by_feature = transposed(data.values, data.values.dtype)
         for entries, feature in zip(presorted, self._numeric, strict=True):
             order, ranks, tables[feature] = _rank(by_feature[feature])
             entries[:] = ranks << 32 | order
@@ -110,7 +110,7 @@ class ExactFinder(SplitFinder):
 def _rank(values: HostArray) -> tuple[HostArray, HostArray, HostArray]:
     """The rows in order of value, the rank of each of those, and the distinct values."""
     n_present = len(values) - np.count_nonzero(missing := np.isnan(values))
-    values = values + 0.0  # one zero
+    values = np.add(values, 0.0, dtype=np.float64)  # one zero
     values[missing] = np.nan  # without a sign, so that it comes last
     # Sorting integers is several times faster than argsort, so the row replaces a key's last bits.
     bits, row_mask = values.view(np.int64), (1 << len(values).bit_length()) - 1

@@ -59,3 +59,18 @@ def test_a_spool_gives_its_blocks_back_and_names_no_file(monkeypatch, tmp_path):
     for min_values in (0, 300):
         np.testing.assert_array_equal(stack(list(merged(held, min_values))).to_dense().values, X)
     held.close()
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        *[(each, np.float32) for each in (0.5, -0.0, np.nan, -np.inf, 2.0**24, 2.0**-149)],
+        *[(each, np.float64) for each in (0.1, 2.0**24 + 1, 1e39, 1e-50)],
+    ],
+)
+def test_a_spool_narrows_only_what_loses_nothing(value, dtype):
+    held, given = spool.Spool(), np.array([[1.0, np.nan], [value, 3.0]])
+    held.append(DenseMatrix(given))
+    (block,) = held
+    assert block.values.dtype == dtype
+    assert block.values.astype(np.float64).tobytes() == given.tobytes()

@@ -153,6 +153,7 @@ def test_sampled_cuts_and_spilled_rows(monkeypatch):
     expected = train(table, **chosen)
     assert expected.fingerprint != from_all_rows.fingerprint
     monkeypatch.setattr(spool, "MEMORY_BYTES", 100_000)
+    monkeypatch.setattr(cuts, "_SPAN_VALUES", 100)
     parts = np.array_split(np.random.default_rng(0).permutation(len(table.x)), 12)
     shares = [
         [table.take(rows).batch(encoding) for rows in parts[rank::3]]
