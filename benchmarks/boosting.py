@@ -42,9 +42,9 @@ def estimators_for(data, rounds):
     if data.sparse:
         # With 256 bins for each feature, its histograms outgrow 23 GB.
         settings |= {"enable_sparse_data_optim": True, "missing": 0.0, "max_bin": 16}
-    return {
-        RIVAL: theirs(num_workers=2, n_estimators=rounds, **settings),
+    return {  # ours first, since Spark ends workers that idle through a rival's long fit
         "ours": ours(numWorkers=2, maxIter=rounds, device="cpu"),
+        RIVAL: theirs(num_workers=2, n_estimators=rounds, **settings),
     }
 
 
@@ -60,10 +60,12 @@ def quality(model, data):
 def compare(name, data, rounds, repeats):
     spark = data.training.sparkSession
     few = data.test.limit(2000).repartition(2).localCheckpoint()
-    for side, estimator in estimators_for(data, rounds=1).items():
-        in_pool(spark, side, partial(estimator.fit, few))  # loads or compiles what this shape needs
+    brief = estimators_for(data, rounds=1)
+    in_pool(spark, "first", partial(brief["ours"].fit, few))  # compiles what this shape needs
+    for side, estimator in brief.items():  # starts workers that no other workload has grown
+        in_pool(spark, side + name, partial(estimator.fit, few))
     fits = {
-        side: partial(in_pool, spark, side, partial(estimator.fit, data.training))
+        side: partial(in_pool, spark, side + name, partial(estimator.fit, data.training))
         for side, estimator in estimators_for(data, rounds).items()
     }
     seconds, results = alternating(fits, repeats, LONG_SECONDS)
@@ -74,7 +76,7 @@ def compare(name, data, rounds, repeats):
     print("  by phase:", ", ".join(f"{phase} {spent:.2f}" for phase, spent in phases), flush=True)
     if name == "standard":
         scores = {
-            side: partial(in_pool, spark, side, partial(score_all, model, data.training))
+            side: partial(in_pool, spark, side + name, partial(score_all, model, data.training))
             for side, (model, _) in results.items()
         }
         seconds, _ = alternating(scores, repeats)
@@ -91,11 +93,17 @@ def time_first_use(data):
 
         return timed(partial(in_pool, data.training.sparkSession, pool, use))[0]
 
-    theirs, ours = estimators_for(data, rounds=30).values()
+    def idle(pool):
+        task = data.training.select("label").coalesce(2).mapInArrow(iter, "label double")
+        return timed(partial(in_pool, task.sparkSession, pool, task.count))[0]
+
+    ours, theirs = estimators_for(data, rounds=30).values()
     seconds(RIVAL, theirs)  # so that Spark's own warm-up is over
-    first, fresh, warm = (seconds(pool, ours) for pool in ("first", "ours", "ours"))
+    first, _, fresh, warm = (seconds(pool, ours) for pool in ("first", "first", "ours", "ours"))
+    _, started, reused = map(idle, ("first", "idle", "idle"))
     print(
-        f"The first use on a machine adds {first - warm:.1f} s, and in a job {fresh - warm:.1f} s."
+        f"The first use on a machine adds {first - warm:.1f} s, and in a job {fresh - warm:.1f} s. "
+        f"Of each, Spark takes {started - reused:.1f} s to start any Python workers."
     )
 
 
