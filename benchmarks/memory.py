@@ -23,11 +23,11 @@ def in_pool(spark, pool, action):
     spark.sparkContext.environment[_VARIABLE] = pool
     jvm, peaks = spark.sparkContext._gateway.proc.pid, []
     for process in _descendants(jvm):
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, ProcessLookupError):
             (process / "clear_refs").write_text("5")  # resets the peak
     result = action()
     for process in _descendants(jvm):
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, ProcessLookupError):
             if f"{_VARIABLE}={pool}".encode() in (process / "environ").read_bytes().split(b"\0"):
                 peaks += re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text())
     return result, max(map(int, peaks)) // 1024
