@@ -94,7 +94,9 @@ def time_first_use(data):
         return timed(partial(in_pool, data.training.sparkSession, pool, use))[0]
 
     def idle(pool):
-        task = data.training.select("label").coalesce(2).mapInArrow(iter, "label double")
+        task = (
+            data.training.select("label").coalesce(2).mapInArrow(lambda rows: rows, "label double")
+        )
         return timed(partial(in_pool, task.sparkSession, pool, task.count))[0]
 
     ours, theirs = estimators_for(data, rounds=30).values()
