@@ -84,25 +84,21 @@ def compare(name, data, rounds, repeats):
         print(f"  scoring: {ours:.2f} s, {RIVAL} {theirs:.2f} s, {theirs / ours:.2f}x", flush=True)
 
 
-def time_first_use(data):
+def time_first_use(frame, ours, theirs):
     """Of a fit and a score: from an empty cache of kernels, and then in fresh workers."""
 
-    def seconds(pool, estimator):
-        def use():
-            score_all(estimator.fit(data.training), data.training)
+    def seconds(pool, action):
+        return timed(partial(in_pool, frame.sparkSession, pool, action))[0]
 
-        return timed(partial(in_pool, data.training.sparkSession, pool, use))[0]
+    def use(estimator=ours):
+        score_all(estimator.fit(frame), frame)
 
-    def idle(pool):
-        task = (
-            data.training.select("label").coalesce(2).mapInArrow(lambda rows: rows, "label double")
-        )
-        return timed(partial(in_pool, task.sparkSession, pool, task.count))[0]
+    def idle():
+        frame.select("label").coalesce(2).mapInArrow(lambda rows: rows, "label double").count()
 
-    ours, theirs = estimators_for(data, rounds=30).values()
-    seconds(RIVAL, theirs)  # so that Spark's own warm-up is over
-    first, _, fresh, warm = (seconds(pool, ours) for pool in ("first", "first", "ours", "ours"))
-    _, started, reused = map(idle, ("first", "idle", "idle"))
+    seconds(RIVAL, partial(use, theirs))  # so that Spark's own warm-up is over
+    _, started, reused = (seconds(pool, idle) for pool in (RIVAL, "idle", "idle"))
+    first, fresh, warm = (seconds(pool, use) for pool in ("first", "second", "second"))
     print(
         f"The first use on a machine adds {first - warm:.1f} s, and in a job {fresh - warm:.1f} s. "
         f"Of each, Spark takes {started - reused:.1f} s to start any Python workers."
@@ -125,7 +121,8 @@ def main():
             os.environ["SPARKML_GPU_CACHE_DIR"] = empty_cache
         with local_spark() as (spark, folder):
             if "standard" in chosen:
-                time_first_use(frames.standard(spark, Path(tempfile.mkdtemp(dir=folder)), 10_000))
+                data = frames.standard(spark, Path(tempfile.mkdtemp(dir=folder)), 10_000)
+                time_first_use(data.training, *estimators_for(data, rounds=30).values())
             for name, make in chosen.items():
                 data = make(spark, Path(tempfile.mkdtemp(dir=folder)))
                 compare(name, data, options.rounds, options.repeats)
