@@ -93,6 +93,18 @@ class Group(ABC):
         return lines.reshape(*histograms.shape[:-2], lines.shape[1], 2)
 
 
+class FirstFew(Group):
+    """The lowest ranks of a larger group. The others make none of its calls."""
+
+    def __init__(self, whole: Group, size: int) -> None:
+        self._whole, self.rank, self.size = whole, whole.rank, size
+
+    def exchange(
+        self, outgoing: Mapping[int, Message], sources: Iterable[int]
+    ) -> dict[int, HostArray]:
+        return self._whole.exchange(outgoing, sources)
+
+
 class Alone(Group):
     """One worker, and no network."""
 

@@ -6,7 +6,8 @@ sort by, and are split from histograms as ever.
 
 import numpy as np
 
-from sparkml_gpu.arrays.matrices import offsets_from_lengths, transposed
+from sparkml_gpu.arrays.matrices import offsets_from_lengths
+from sparkml_gpu.collective.group import Group
 from sparkml_gpu.devices.base import DeviceArray, HostArray
 from sparkml_gpu.devices.tree_data import (
     NUMERIC,
@@ -29,7 +30,8 @@ class ExactFinder(SplitFinder):
         super().__init__(worker, data, n_planes, budget_bytes)
         assert data.values is not None
         device, binned = worker.kernels.device, data.layout.host
-        self._numeric = data.layout.of_kind(NUMERIC)
+        self._team, numeric = worker.team, data.layout.of_kind(NUMERIC)
+        self._numeric = numeric[worker.team.rank :: worker.team.size].copy()
         self._is_masked = (binned.kinds != NUMERIC).view(np.uint8)
         self.ranks = dense_bins_on_host(device, data.training.bins, data.layout).astype(
             np.uint32, order="F"
@@ -37,14 +39,13 @@ class ExactFinder(SplitFinder):
         n_rows = len(self.ranks)
         presorted = np.empty((len(self._numeric), n_rows), np.int64)
         tables = [np.empty(0)] * len(binned.kinds)
-        n_cells = np.diff(binned.cell_starts)
-        by_feature = transposed(data.values, data.values.dtype)
         for entries, feature in zip(presorted, self._numeric, strict=True):
-            order, ranks, tables[feature] = _rank(by_feature[feature])
+            order, ranks, tables[feature] = _rank(data.values[:, feature])
             entries[:] = ranks << 32 | order
             self.ranks[order, feature] = ranks
-            n_cells[feature] = len(tables[feature]) + 1
-        del by_feature
+        _share_ranks(self._team, numeric, self.ranks, tables)
+        n_cells = np.diff(binned.cell_starts)
+        n_cells[numeric] = [len(tables[feature]) + 1 for feature in numeric]
 
         by_rank = binned._replace(
             cell_starts=offsets_from_lengths(n_cells),
@@ -69,14 +70,19 @@ class ExactFinder(SplitFinder):
             masked = np.tile(self._is_masked, (len(keys), 1))
             return masked if allowed is None else np.asarray(masked & allowed)
 
-        n_nodes = len(level.nodes)
         best = (
             super().find(level, rows, sums, only_masked)
             if self._is_masked.any()
-            else self._no_splits(n_nodes)
+            else self._no_splits(len(level.nodes))
         )
-        if not len(self._numeric):
-            return best
+        if len(self._numeric):
+            best = better_records(best, self._find_in_lists(level, rows, sums, choose))
+        return self._team.allreduce(best, better_records)
+
+    def _find_in_lists(
+        self, level: Level, rows: Partition, sums: Statistics, choose: FeatureChooser
+    ) -> HostArray:
+        n_nodes = len(level.nodes)
         found = self._no_splits(n_nodes)
         size = max(1, _RECORD_BYTES_A_BATCH // (found[0].nbytes * len(self._numeric)))
         for batch in (slice(start, start + size) for start in range(0, n_nodes, size)):
@@ -87,7 +93,7 @@ class ExactFinder(SplitFinder):
                 self.lists, sums.summands, *where, allowed, sums.rule
             )
             found[batch, : records.shape[1]] = self._kernels.device.to_host(records)
-        return better_records(best, found)
+        return found
 
     def thresholds(self, features: HostArray, bins: HostArray) -> HostArray:
         """Midway between the node's own values, or the lower one where no float lies between."""
@@ -107,10 +113,23 @@ class ExactFinder(SplitFinder):
         self._kernels.split_sorted(self.lists, rows, splits)
 
 
+def _share_ranks(
+    team: Group, numeric: HostArray, ranks: HostArray, tables: list[HostArray]
+) -> None:
+    """Fills in the features that others have sorted: rows are routed by any of them."""
+    for start in range(0, len(numeric), team.size):
+        turn = numeric[start : start + team.size]
+        own = turn[team.rank % len(turn)]  # what a worker without one sends is ignored
+        heard = team.all_gather(ranks[:, own]), team.all_gather(tables[own])
+        for feature, column, table in zip(turn, *heard, strict=False):
+            ranks[:, feature] = np.frombuffer(column, np.uint32)
+            tables[feature] = np.frombuffer(table, np.float64)
+
+
 def _rank(values: HostArray) -> tuple[HostArray, HostArray, HostArray]:
     """The rows in order of value, the rank of each of those, and the distinct values."""
-    n_present = len(values) - np.count_nonzero(missing := np.isnan(values))
     values = np.add(values, 0.0, dtype=np.float64)  # one zero
+    n_present = len(values) - np.count_nonzero(missing := np.isnan(values))
     values[missing] = np.nan  # without a sign, so that it comes last
     # Sorting integers is several times faster than argsort, so the row replaces a key's last bits.
     bits, row_mask = values.view(np.int64), (1 << len(values).bit_length()) - 1

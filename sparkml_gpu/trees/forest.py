@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 
-from sparkml_gpu.collective.group import Alone
+from sparkml_gpu.collective.group import Alone, FirstFew
 from sparkml_gpu.devices.tree_data import SQUARED, Loss
 from sparkml_gpu.trees.cart import CartGrower, CartSettings, class_source, target_source
 from sparkml_gpu.trees.checkpoints import Checkpoints
@@ -26,6 +26,7 @@ from sparkml_gpu.trees.worker import Worker
 
 # A replica holds the bins in transit, joined and in both orders, and this much for each row.
 _BIN_COPIES, _ROW_BYTES = 4, 128
+_LARGEST_TEAM = 8  # each member costs a copy of all rows
 
 
 def grow_forest(
@@ -35,9 +36,10 @@ def grow_forest(
     group, numbers = worker.group, range(len(trees), settings.num_trees)
     replica_bytes = _BIN_COPIES * bins_bytes(group, data) + _ROW_BYTES * data.n_rows
     fits = replica_bytes <= settings.worker_memory_in_mb << 20
-    if group.size > 1 and (
-        settings.split_method == "exact" or (fits and len(numbers) >= group.size)
-    ):
+    exact = settings.split_method == "exact"
+    if group.size > 1 and exact and len(numbers) == 1:
+        batches = _grow_as_team(worker, data, settings, numbers)
+    elif group.size > 1 and (exact or (fits and len(numbers) >= group.size)):
         batches = _grow_apart(worker, data, settings, numbers, saved.interval or len(numbers))
     else:
         batches = ([tree] for tree in _grow_trees(worker, data, settings, numbers))
@@ -62,6 +64,18 @@ def _grow_apart(
         packed = group.all_gather(pack_trees(list(islice(own, each))))
         shares = list(map(unpack_trees, packed))
         yield [shares[at % group.size][at // group.size] for at in range(sum(map(len, shares)))]
+
+
+def _grow_as_team(
+    worker: Worker, data: Dataset, settings: CartSettings, numbers: range
+) -> Iterator[list[Tree]]:
+    """A few workers get all the rows, and each sorts and searches its share of the features."""
+    group, grown = worker.group, []
+    team = FirstFew(group, min(group.size, data.features.count, _LARGEST_TEAM))
+    if everything := replicated(worker, data, team.size):
+        member = replace(worker, group=Alone(), team=team)
+        grown = list(_grow_trees(member, everything, settings, numbers))
+    yield unpack_trees(group.all_gather(pack_trees([] if group.rank else grown))[0])
 
 
 def _grow_trees(

@@ -1,5 +1,6 @@
 """MLlib's algorithms without Spark: one model everywhere, and exact trees beside scikit-learn."""
 
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from sparkml_gpu import InputError
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.cpu.trees import launchers
-from sparkml_gpu.trees import forest, subtrees
+from sparkml_gpu.trees import exact, forest, subtrees
 from sparkml_gpu.trees.cart import CartSettings
 from sparkml_gpu.trees.storage import dump_ensemble
 from tests.tables import Table, awkward, margins, train_cart, train_shares
@@ -184,3 +185,20 @@ def test_labels_near_a_billion_are_split(settings):
     np.testing.assert_array_equal(
         margins(train_cart(Table(x, 1e9 + x[:, 0]), **settings), x), 1e9 + x
     )
+
+
+@pytest.mark.parametrize("n_features", [2, 3, 16])
+def test_workers_share_the_features_of_an_exact_tree(gpu, monkeypatch, n_features):
+    """Features 1 and 2 are categorical, so some workers have nothing to sort, or no rows."""
+    table, settings = case("exact tree classifier")
+    codes = {feature: count for feature, count in table.n_codes.items() if feature < n_features}
+    table = replace(table, x=table.x[:, :n_features], n_codes=codes)
+    expected = dump_ensemble(train_cart(table, **settings))
+    sorts, rank = [], exact._rank
+    monkeypatch.setattr(exact, "_rank", lambda x: sorts.append(threading.get_ident()) or rank(x))
+    shares = [[table.take(slice(start, None, 3)).batch()] for start in range(3)]
+    devices = [CpuDevice(), gpu, CpuDevice()]
+    found = train_shares(shares, table.columns, CartSettings(**settings), devices)
+    assert dump_ensemble(found) == expected
+    assert len(sorts) == n_features - len(codes)
+    assert len(set(sorts)) == min(3, len(sorts))
