@@ -28,6 +28,7 @@ class TreeKernels(ABC):
 
     device: Device
     block_values: int  # merge batches up to this many values before calling a kernel
+    cached_bytes: int  # of histograms, that are best built and searched at a time
 
     @abstractmethod
     def new_dense_bins(self, n_rows: int, n_features: int, dtype: DTypeLike) -> DenseBins: ...

@@ -15,6 +15,7 @@ from sparkml_gpu.arrays.matrices import (
     DenseMatrix,
     Matrix,
     concatenated_ranges,
+    narrowest,
     offsets_from_lengths,
     stack,
     transposed,
@@ -235,7 +236,9 @@ def _sort_in_place(values: HostArray, weights: HostArray) -> None:
         values[:], weights[:] = values.take(order), weights.take(order)
         return
     odd_values, excess = values[unusual], weights[unusual] - usual
-    values.sort()  # several times faster than argsort
+    ascending = narrowest(values)
+    ascending.sort()  # several times faster than argsort
+    values[:] = ascending
     weights[unusual] = usual
     np.add.at(weights, np.searchsorted(values, odd_values), excess)
 

@@ -16,6 +16,7 @@ from sparkml_gpu.devices.base import DeviceArray, HostArray
 from sparkml_gpu.devices.tree_data import (
     LEFT_SUMS,
     Constraints,
+    DenseBins,
     Layout,
     Partition,
     SplitRule,
@@ -99,6 +100,7 @@ class SplitFinder:
         self._blocks = [self._block(share) for share in shares if share.features]
         widest = max(len(block.whole.cells) for block in self._blocks)
         self.batch_size = 2 * max(1, self._budget_cells // (2 * widest))  # siblings stay together
+        self._cached_nodes = 1 + self._kernels.cached_bytes // (widest * n_planes * _PAIR_BYTES)
         self.parents: DeviceArray | None = None  # the last level's histograms, if they fit
 
     def find(
@@ -109,9 +111,11 @@ class SplitFinder:
         n_nodes = len(level.nodes)
         best = self._no_splits(n_nodes)
         parents = None if level.parent_slots is None else self.parents
-        self.parents = None
-        for start in range(0, n_nodes, self.batch_size):
-            batch = slice(start, start + self.batch_size)
+        self.parents, batch_size = None, self.batch_size
+        if self._are_small(n_nodes):
+            parents, batch_size = None, min(batch_size, self._cached_nodes)
+        for start in range(0, n_nodes, batch_size):
+            batch = slice(start, start + batch_size)
             built = slice(batch.start, batch.stop, 1 if parents is None else 2)
             allowed = choose(level.keys[batch])
             for block in self._blocks:
@@ -126,7 +130,7 @@ class SplitFinder:
                     judged = level.totals[batch], allowed, sums.rule, self._mask_words, limits
                     found = kernels.search(cells, block.owned, *judged)
                     best[batch] = better_records(best[batch], device.to_host(found))
-                if len(self._blocks) == 1 and n_nodes <= self.batch_size:
+                if len(self._blocks) == 1 and n_nodes <= batch_size:
                     self.parents = cells
         best = self._group.allreduce(best, better_records)
         for feature in self._data.features.sets:
@@ -139,6 +143,13 @@ class SplitFinder:
                 grow_masks(kernels, self._group, self._data, feature, *where, *sums, found)
                 best[some] = better_records(best[some], found)
         return best
+
+    def _are_small(self, n_nodes: int) -> bool:
+        """Whether summing every row costs less than subtracting half of the histograms."""
+        bins = self._data.training.bins
+        n_values = bins.by_row.size if isinstance(bins, DenseBins) else bins.cells.size
+        n_cells = n_nodes * self._n_planes * len(self._data.layout.cells)
+        return self._group.size == 1 and 2 * n_cells > n_values
 
     def _no_splits(self, n_nodes: int) -> HostArray:
         return np.zeros((n_nodes, LEFT_SUMS + 2 * self._n_planes + self._mask_words), np.int64)

@@ -7,7 +7,7 @@ import numpy as np
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.intrinsics import add_pair, prefetch
 from sparkml_gpu.devices.cpu.jit import helper, kernel
-from sparkml_gpu.devices.cpu.trees.lookups import lower_bound
+from sparkml_gpu.devices.cpu.trees.lookups import fetch_sparse_rows, lower_bound
 
 LANES = 4  # bins in a quad, which is read as one word; rows of bins are padded to whole quads
 
@@ -165,7 +165,8 @@ def add_sparse(
         start, stop = segments[segment, 0], segments[segment, 1]
         base = segments[segment, 2] - first_cell
         for position in range(start, stop):
-            prefetch(cells, offsets[rows[min(position + 4, stop - 1)]])
+            fetch_sparse_rows(offsets, cells, rows, position, stop)
+            prefetch(pairs, 2 * rows[np.uint64(min(position + 8, stop - 1))])
             row = rows[position]
             gradient, hessian = pairs[row, 0], pairs[row, 1]
             to = base if row_planes is None else base + row_planes[row] * (stop_cell - first_cell)

@@ -69,6 +69,7 @@ def _row_planes(summand: Summand) -> HostArray:
 class CpuTreeKernels(TreeKernels):
     device: CpuDevice
     block_values = 0
+    cached_bytes = 4 << 20
 
     def __init__(self, device: CpuDevice) -> None:
         self.device = device

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
-from sparkml_gpu.devices.cpu.intrinsics import pick
+from sparkml_gpu.devices.cpu.intrinsics import pick, prefetch
 from sparkml_gpu.devices.cpu.jit import helper
 
 
@@ -43,3 +43,14 @@ def meets_mask(
     for word in range(stop - start):
         common |= members[row, start + word] & masks[first_word + word]
     return int(common != 0)
+
+
+@helper
+def fetch_sparse_rows(
+    offsets: HostArray, cells: HostArray, rows: HostArray, position: int, stop: int
+) -> None:
+    """Prefetches for the rows after `position`: a far one's offset, and a nearer one's cells."""
+    prefetch(offsets, rows[np.uint64(min(position + 16, stop - 1))])
+    first = offsets[rows[np.uint64(min(position + 8, stop - 1))]]
+    for line in range(4):
+        prefetch(cells, first + 16 * line)

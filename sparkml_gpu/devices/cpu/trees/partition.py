@@ -8,7 +8,12 @@ import numpy as np
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.jit import helper, kernel
-from sparkml_gpu.devices.cpu.trees.lookups import has_bit, lower_bound, meets_mask
+from sparkml_gpu.devices.cpu.trees.lookups import (
+    fetch_sparse_rows,
+    has_bit,
+    lower_bound,
+    meets_mask,
+)
 from sparkml_gpu.devices.tree_data import (
     BIN,
     FEATURE,
@@ -66,6 +71,7 @@ def split_rows(
             if offsets is None:
                 bin_ = int(bins[np.uint64(feature * n_rows + row)])
             else:
+                fetch_sparse_rows(offsets, bins, rows, position, end)
                 bin_ = _sparse_bin(offsets, bins, row, first, stop, zero_bin)
             if mask_start < 0:
                 left = int((bin_ <= last_left) | (bin_ == also_left))

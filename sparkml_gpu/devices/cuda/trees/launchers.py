@@ -64,6 +64,7 @@ def _feature_groups(layout: Layout, room: int) -> tuple[int, int, int]:
 class CudaTreeKernels(TreeKernels):
     device: CudaDevice
     block_values = 1 << 24
+    cached_bytes = 1 << 30
 
     def __init__(self, device: Device) -> None:
         assert isinstance(device, CudaDevice)
