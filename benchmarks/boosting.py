@@ -10,7 +10,7 @@ from pyspark.ml.evaluation import MulticlassClassificationEvaluator, RegressionE
 from xgboost.spark import SparkXGBClassifier, SparkXGBRegressor
 
 from benchmarks import frames, workloads
-from benchmarks.harness import alternating, auc, local_spark, score_all, timed
+from benchmarks.harness import alternating, auc, local_spark, score_all
 from benchmarks.memory import in_pool
 from sparkml_gpu.classification import BoostedTreesClassifier
 from sparkml_gpu.regression import BoostedTreesRegressor
@@ -88,7 +88,7 @@ def time_first_use(frame, ours, theirs):
     """Of a fit and a score: from an empty cache of kernels, and then in fresh workers."""
 
     def seconds(pool, action):
-        return timed(partial(in_pool, frame.sparkSession, pool, action))[0]
+        return in_pool(frame.sparkSession, pool, action).seconds
 
     def use(estimator=ours):
         score_all(estimator.fit(frame), frame)

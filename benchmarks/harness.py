@@ -8,6 +8,7 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -51,10 +52,16 @@ def standard_frame(spark, folder, n_rows, seed):
     return frame
 
 
+class Timed(NamedTuple):
+    seconds: float
+    result: object
+
+
 def timed(action):
+    """An action that has work around what counts can time itself, and return a `Timed`."""
     started = time.perf_counter()
     result = action()
-    return time.perf_counter() - started, result
+    return result if isinstance(result, Timed) else Timed(time.perf_counter() - started, result)
 
 
 def phases(worker):

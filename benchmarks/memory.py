@@ -5,6 +5,8 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from benchmarks.harness import Timed, timed
+
 _VARIABLE = "BENCHMARK_POOL"
 
 
@@ -16,7 +18,7 @@ def _descendants(parent):
 
 
 def in_pool(spark, pool, action):
-    """The action's result, and the most megabytes that a worker of the pool held meanwhile.
+    """The action's seconds, then its result and the peak megabytes of a worker of the pool.
 
     Spark reuses a worker only for tasks with the same environment.
     """
@@ -25,9 +27,9 @@ def in_pool(spark, pool, action):
     for process in _descendants(jvm):
         with suppress(FileNotFoundError, ProcessLookupError):
             (process / "clear_refs").write_text("5")  # resets the peak
-    result = action()
+    seconds, result = timed(action)
     for process in _descendants(jvm):
         with suppress(FileNotFoundError, ProcessLookupError):
             if f"{_VARIABLE}={pool}".encode() in (process / "environ").read_bytes().split(b"\0"):
                 peaks += re.findall(r"VmHWM:\s*(\d+)", (process / "status").read_text())
-    return result, max(map(int, peaks)) // 1024
+    return Timed(seconds, (result, max(map(int, peaks)) // 1024))
