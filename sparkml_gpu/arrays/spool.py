@@ -10,7 +10,7 @@ import numpy as np
 from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix, SparseMatrix, narrowest
 from sparkml_gpu.devices.base import HostArray
 
-MEMORY_BYTES = 32 << 20
+MEMORY_BYTES = 8 << 20
 
 
 class _Place(NamedTuple):

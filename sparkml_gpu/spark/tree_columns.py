@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.ml.linalg import SparseVector, Vector
+from pyspark.ml.linalg import SparseVector, Vector, VectorUDT
 from pyspark.sql import Column, DataFrame, Row, functions, types
 
 from sparkml_gpu.arrays.columns import write_lists
@@ -14,7 +14,15 @@ from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix, SparseMatrix
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark import bridge
 from sparkml_gpu.trees import intake
-from sparkml_gpu.trees.features import NUMBERS_FIELD, SET, STRING, Features, text_field
+from sparkml_gpu.trees.features import (
+    INDICES_FIELD,
+    NUMBERS_FIELD,
+    SET,
+    SIZE_FIELD,
+    STRING,
+    Features,
+    text_field,
+)
 from sparkml_gpu.trees.model import Ensemble
 
 _NUMBERS = (types.NumericType, types.BooleanType)
@@ -28,14 +36,22 @@ _EXACT_AS_FLOAT = {"boolean", "byte", "short", "float"}
 
 def vector_features(frame: DataFrame, name: str) -> tuple[Features, list[Column]]:
     field = bridge.find_field(frame, name, "featuresCol")
-    packed = bridge.matrix_column(field, "featuresCol").alias(NUMBERS_FIELD)
+    rows = bridge.matrix_column(field, "featuresCol")
+    packed = [rows.alias(NUMBERS_FIELD)]
+    if isinstance(field.dataType, VectorUDT):
+        size = functions.greatest(rows["size"], functions.lit(0))
+        packed = [
+            rows["values"].alias(NUMBERS_FIELD),
+            functions.when(rows["type"] == 0, size).otherwise(-1).alias(SIZE_FIELD),
+            rows["indices"].alias(INDICES_FIELD),
+        ]
     by_type = field.metadata.get("ml_attr", {}).get("attrs", {})
     names = {
         each["idx"]: each["name"] for group in by_type.values() for each in group if "name" in each
     }
     nominal = {each["idx"]: each for each in by_type.get("nominal", [])}
     count = field.metadata.get("ml_attr", {}).get("num_attrs", 0)
-    return Features(field.name, count, (), names, *_categories(nominal, field.name)), [packed]
+    return Features(field.name, count, (), names, *_categories(nominal, field.name)), packed
 
 
 def raw_features(

@@ -20,6 +20,9 @@ from sparkml_gpu.devices.tree_data import RawRows
 from sparkml_gpu.errors import InputError
 
 NUMBERS_FIELD, OFFSET_FIELD = "features", "offset"
+# A vector may come in three fields, which cross from the JVM faster than its struct: its values,
+# its size if it is sparse or else -1, and its indices.
+SIZE_FIELD, INDICES_FIELD = "size", "indices"
 STRING, SET = "string", "array"
 
 MAX_MAGNITUDE = 1e50  # of a label, weight or offset: squares of their sums must stay finite
@@ -74,7 +77,12 @@ class Features:
     def read_numbers(self, batch: pa.RecordBatch) -> Matrix:
         if NUMBERS_FIELD not in batch.schema.names:
             return DenseMatrix(np.empty((batch.num_rows, 0), np.float32))
-        return read_matrix(batch[NUMBERS_FIELD], self.column)
+        rows = batch[NUMBERS_FIELD]
+        if SIZE_FIELD in batch.schema.names:
+            is_dense = pc.less(batch[SIZE_FIELD], 0).cast(pa.int8())
+            fields = is_dense, batch[SIZE_FIELD], batch[INDICES_FIELD], rows
+            rows = pa.StructArray.from_arrays(fields, ["type", "size", "indices", "values"])
+        return read_matrix(rows, self.column)
 
     def with_codes(self, numbers: Matrix, codes: Mapping[int, HostArray]) -> Matrix:
         """Puts each string feature's codes, -1 for missing, in its place among the numbers."""
