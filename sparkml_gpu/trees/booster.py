@@ -25,6 +25,7 @@ from sparkml_gpu.trees.margins import Margins
 from sparkml_gpu.trees.model import Tree
 from sparkml_gpu.trees.splitting import Level, SplitFinder, Statistics
 from sparkml_gpu.trees.steps import constrained, newton_steps
+from sparkml_gpu.trees.storage import pack_trees, unpack_trees
 from sparkml_gpu.trees.worker import Worker
 
 # Where counts lie far above their mean, Newton's step overshoots by orders of magnitude.
@@ -64,11 +65,18 @@ class Booster:
 
     def add_round(self, first_number: int, n_outputs: int) -> list[Tree]:
         """Also records the losses. A tree's number decides its random draws."""
-        trees = []
-        for output in range(n_outputs):
-            if output or not self._magnitudes:
+        team, trees = self._worker.team, []
+        edges = [n_outputs * rank // team.size for rank in range(team.size + 1)]
+        shares = list(map(range, edges, edges[1:]))
+        self._magnitudes = self._magnitudes or self._margins.gradients(self._pairs, 0)
+        for output in shares[team.rank]:
+            if output:
                 self._magnitudes = self._margins.gradients(self._pairs, output)
             trees.append(self._add_tree(first_number + output, output))
+        if team.size > 1:
+            self._margins.swap_outputs(shares)
+            parts = team.all_gather(pack_trees(trees))
+            trees = [tree for part in parts for tree in unpack_trees(part)]
         self._magnitudes = self._margins.record_losses(self._pairs)
         return trees
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sparkml_gpu.collective.group import Alone
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.trees import continuing, objectives
 from sparkml_gpu.trees.booster import Booster
@@ -15,9 +16,13 @@ from sparkml_gpu.trees.intake import Columns
 from sparkml_gpu.trees.margins import Margins
 from sparkml_gpu.trees.metrics import REGRESSION_METRICS, Metric
 from sparkml_gpu.trees.model import LOG_LINK_LOSSES, Ensemble, History
+from sparkml_gpu.trees.transfer import replica_bytes, replicated
 from sparkml_gpu.trees.worker import Worker
 
 __all__ = ["BoostingSettings", "boost"]
+
+# Up to here, the exchanges of a tree's levels cost more than sharing out its rows saves.
+_SMALL_BYTES = 64 << 20
 
 
 def boost(
@@ -28,6 +33,7 @@ def boost(
     objectives.check_labels(worker, data, name, columns.label)
     if initial:
         continuing.check_initial(initial, data, name, loss)
+    worker, data = _as_team_if_small(worker, data)
     metric, metric_name = None, settings.validation_metric
     if data.validation and metric_name != "loss":
         log_link = name in LOG_LINK_LOSSES
@@ -78,6 +84,18 @@ def _check(data: Dataset, settings: BoostingSettings, columns: Columns) -> None:
             f"{'offsetCol' if columns.offset else 'scalePosWeight'} is for two classes, and column "
             f"'{columns.label}' has {data.n_classes}. Leave it unset; weightCol can weigh classes."
         )
+
+
+def _as_team_if_small(worker: Worker, data: Dataset) -> tuple[Worker, Dataset]:
+    """With few rows and classes enough, each worker gets all rows and grows some classes' trees."""
+    group = worker.group
+    if data.n_classes <= 2 or not 1 < group.size <= data.n_classes:
+        return worker, data
+    if replica_bytes(group, data, row_bytes=8 * data.n_classes) > _SMALL_BYTES:
+        return worker, data
+    everything = replicated(worker, data, group.size)
+    assert everything is not None
+    return replace(worker, group=Alone(), team=group), everything
 
 
 def _with_heavier_positives(worker: Worker, data: Dataset, factor: float) -> Dataset:

@@ -21,11 +21,10 @@ from sparkml_gpu.trees.model import Ensemble, History, Tree
 from sparkml_gpu.trees.reshaping import grafted, pruned
 from sparkml_gpu.trees.storage import pack_trees, unpack_trees
 from sparkml_gpu.trees.subtrees import SubtreeDealer
-from sparkml_gpu.trees.transfer import bins_bytes, replicated
+from sparkml_gpu.trees.transfer import bins_bytes, replica_bytes, replicated
 from sparkml_gpu.trees.worker import Worker
 
-# A replica holds the bins in transit, joined and in both orders, and this much for each row.
-_BIN_COPIES, _ROW_BYTES = 4, 128
+_BIN_COPIES = 4  # a replica holds the bins in transit, joined and in both orders
 _LARGEST_TEAM = 8  # each member costs a copy of all rows
 
 
@@ -34,8 +33,7 @@ def grow_forest(
 ) -> Ensemble:
     trees = saved.restore()
     group, numbers = worker.group, range(len(trees), settings.num_trees)
-    replica_bytes = _BIN_COPIES * bins_bytes(group, data) + _ROW_BYTES * data.n_rows
-    fits = replica_bytes <= settings.worker_memory_in_mb << 20
+    fits = replica_bytes(group, data, _BIN_COPIES) <= settings.worker_memory_in_mb << 20
     exact = settings.split_method == "exact"
     if group.size > 1 and exact and len(numbers) == 1:
         batches = _grow_as_team(worker, data, settings, numbers)

@@ -76,6 +76,17 @@ class Margins:
                 router.follow(growth)
                 self.add(tree, growth, router, None)
 
+    def swap_outputs(self, shares: Sequence[range]) -> None:
+        """Each worker of the team has added to its share of the outputs, and gets the others'."""
+        team, device = self._worker.team, self._device
+        own = shares[team.rank]
+        for targets in self._targets:
+            parts = team.all_gather(device.to_host(targets.margins[own.start : own.stop]))
+            for share, part in zip(shares, parts, strict=True):
+                if share != own:
+                    heard = np.frombuffer(part, np.float64).reshape(len(share), -1)
+                    targets.margins[share.start : share.stop] = device.to_device(heard)
+
     def record_losses(self, pairs: DeviceArray) -> list[float]:
         """The same pass does for `pairs` what `gradients` would."""
         tallies = [

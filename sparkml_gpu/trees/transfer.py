@@ -14,6 +14,8 @@ from sparkml_gpu.devices.tree_kernels import TreeKernels
 from sparkml_gpu.trees.dataset import BinnedRows, Dataset
 from sparkml_gpu.trees.worker import Worker
 
+_ROW_BYTES = 128  # a row's targets, keys and sums
+
 
 @dataclass(frozen=True)
 class HostRows:
@@ -85,35 +87,51 @@ def dense_bins_on_host(device: Device, bins: Bins, layout: Layout) -> HostArray:
 
 def bins_bytes(group: Group, data: Dataset) -> int:
     """Of all workers' training bins."""
-    bins = data.training.bins
-    own = (
-        bins.by_row.nbytes
-        if isinstance(bins, DenseBins)
-        else bins.cells.nbytes + bins.offsets.nbytes
+    return int(group.allreduce(np.array([_own_bytes(data.training.bins)]))[0])
+
+
+def replica_bytes(group: Group, data: Dataset, bin_copies: int = 1, row_bytes: int = 0) -> int:
+    """What a worker would take to hold the rows of all, at `row_bytes` more for each."""
+    own = sum(
+        bin_copies * _own_bytes(rows.bins) + (_ROW_BYTES + row_bytes) * rows.n_rows
+        for rows in (data.training, data.validation)
+        if rows
     )
-    own += 0 if bins.members is None else bins.members.nbytes
     return int(group.allreduce(np.array([own]))[0])
 
 
+def _own_bytes(bins: Bins) -> int:
+    parts = [bins.by_row] if isinstance(bins, DenseBins) else [bins.cells, bins.offsets]
+    return sum(part.nbytes for part in (*parts, bins.members) if part is not None)
+
+
 def replicated(worker: Worker, data: Dataset, n_receivers: int) -> Dataset | None:
-    """All training rows, for each of the first workers. The others get None."""
-    group, device, training = worker.group, worker.kernels.device, data.training
-    along = {"labels": training.labels, "weights": training.weights}
-    if data.row_keys is not None:
-        along["keys"] = device.to_host(data.row_keys)
-    if data.values is not None:
-        along["values"] = data.values
-    own = HostRows.of(device, data, along)
-    messages = own.pack(), own.take(np.empty(0, np.int64)).pack()
-    rows = own.exchanged(group, [messages[rank >= n_receivers] for rank in range(group.size)])
+    """All rows, in one order, for each of the first workers. The others get None."""
+    group, device = worker.group, worker.kernels.device
+
+    def gathered(rows: BinnedRows, **more: HostArray | None) -> HostRows:
+        along = more | {"labels": rows.labels, "weights": rows.weights}
+        along |= {"offsets": rows.offsets, "starts": rows.starts}
+        any_sparse = bool(group.allreduce(np.array([int(isinstance(rows.bins, SparseBins))]))[0])
+        present = {name: column for name, column in along.items() if column is not None}
+        own = HostRows.of(device, replace(data, training=rows, any_sparse=any_sparse), present)
+        messages = own.pack(), own.take(np.empty(0, np.int64)).pack()
+        return own.exchanged(group, [messages[rank >= n_receivers] for rank in range(group.size)])
+
+    def binned(rows: HostRows, total_weight: float) -> BinnedRows:
+        labels, weights = rows.columns["labels"], rows.columns["weights"]
+        offsets, starts = rows.columns.get("offsets"), rows.columns.get("starts")
+        return BinnedRows(rows.bins(worker.kernels), labels, weights, total_weight, offsets, starts)
+
+    keys = None if data.row_keys is None else device.to_host(data.row_keys)
+    training = gathered(data.training, keys=keys, values=data.values)
+    held_out = data.validation and (gathered(data.validation), data.validation.total_weight)
     if group.rank >= n_receivers:
         return None
-    columns = rows.columns
     return replace(
         data,
-        training=BinnedRows(
-            rows.bins(worker.kernels), columns["labels"], columns["weights"], training.total_weight
-        ),
-        row_keys=device.to_device(columns["keys"]) if "keys" in columns else None,
-        values=columns.get("values"),
+        training=binned(training, data.training.total_weight),
+        validation=held_out and binned(*held_out),
+        row_keys=None if keys is None else device.to_device(training.columns["keys"]),
+        values=training.columns.get("values"),
     )

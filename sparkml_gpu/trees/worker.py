@@ -44,7 +44,7 @@ class Worker:
     scratch_folder: str | None = None
     room: Room | None = None
     link: NcclLink | None = None
-    team: Group = field(default_factory=Alone)  # has the same rows, and shares an exact search
+    team: Group = field(default_factory=Alone)  # has the same rows, and shares out the work
     seconds: dict[str, float] = field(default_factory=dict)  # by phase
     _reported: float = field(default_factory=time.monotonic)
 

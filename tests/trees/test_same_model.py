@@ -12,7 +12,7 @@ from sparkml_gpu.arrays.matrices import DenseMatrix
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.cpu.trees import launchers
 from sparkml_gpu.devices.tree_data import DenseBins, SparseBins
-from sparkml_gpu.trees import cuts
+from sparkml_gpu.trees import booster, boosting, cuts
 from sparkml_gpu.trees.boosting import BoostingSettings
 from sparkml_gpu.trees.dataset import Binning, prepare
 from sparkml_gpu.trees.scoring import Scorer
@@ -92,6 +92,30 @@ def test_each_loss_and_shape_on_a_mixed_group(gpu, n_classes, more):
         assert same(model, train(table, **chosen))
         assert model.trees[-1].depth > 1
         table.initial = model
+
+
+@pytest.mark.parametrize(("small_bytes", "trees_a_worker"), [(0, [5, 5, 5]), (1 << 26, [1, 2, 2])])
+def test_classes_are_dealt_out_only_where_rows_are_few(
+    gpu, monkeypatch, small_bytes, trees_a_worker
+):
+    table = awkward(n_classes=5)
+    chosen = EVERYTHING_ON | {"max_iter": 2, "validation_metric": "accuracy"}
+    table.initial = train(table, **chosen)
+    expected = train(table, **chosen)
+    grown, add_tree = [], booster.Booster._add_tree
+    monkeypatch.setattr(boosting, "_SMALL_BYTES", small_bytes)
+    monkeypatch.setattr(
+        booster.Booster, "_add_tree", lambda own, *rest: grown.append(own) or add_tree(own, *rest)
+    )
+    # Only validation rows are sparse, and only on one worker.
+    rank = np.arange(len(table.x)) % 2 + table.validation
+    shares = [
+        [table.take(rank == each).batch(encoding)]
+        for each, encoding in enumerate(["dense", "list", "sparse"])
+    ]
+    devices = [CpuDevice(), gpu, CpuDevice()]
+    assert same(train_shares(shares, table.columns, BoostingSettings(**chosen), devices), expected)
+    assert sorted(grown.count(own) / 2 for own in set(grown)) == trees_a_worker
 
 
 def test_devices_with_wide_bins_many_tiles_and_float32(gpu):
