@@ -44,7 +44,6 @@ def main():
     panels[-1].set_xlabel("the rival's time over ours, on two CPU cores")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "the same ids each time"}):
         figure.savefig(DOCS / "speed.svg", metadata={"Date": None})
-    return figure
 
 
 if __name__ == "__main__":
