@@ -21,7 +21,7 @@ from sparkml_gpu.trees.worker import Worker
 
 __all__ = ["BoostingSettings", "boost"]
 
-# Up to here, the exchanges of a tree's levels cost more than sharing out its rows saves.
+# On few rows, the exchanges of a tree's levels cost more than sharing out the rows saves.
 _SMALL_BYTES = 64 << 20
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from sparkml_gpu.collective.group import Group
 from sparkml_gpu.devices.base import DeviceArray, HostArray
 from sparkml_gpu.devices.tree_data import Bins, Layout, SparseBins
 from sparkml_gpu.errors import InputError
@@ -32,12 +33,16 @@ class BinnedRows:
     labels: HostArray  # float64; a class is its number
     weights: HostArray
     total_weight: float  # of all workers
+    any_sparse: bool  # whether any worker's bins leave out zeros
     offsets: HostArray | None = None
     starts: HostArray | None = None  # float64, (rows, outputs): the margins of an initial model
 
     @classmethod
-    def of(cls, rows: intake.Rows, bins: Bins, total_weight: float) -> "BinnedRows":
-        return cls(bins, rows.labels, rows.weights, total_weight, rows.offsets, rows.starts)
+    def of(cls, group: Group, rows: intake.Rows, bins: Bins, total_weight: float) -> "BinnedRows":
+        any_sparse = bool(group.allreduce(np.array([int(isinstance(bins, SparseBins))]))[0])
+        return cls(
+            bins, rows.labels, rows.weights, total_weight, any_sparse, rows.offsets, rows.starts
+        )
 
     @property
     def n_rows(self) -> int:
@@ -51,7 +56,6 @@ class Dataset:
     n_classes: int  # 0 for regression
     class_names: list[str] | None
     n_rows: int  # training rows of all workers
-    any_sparse: bool  # whether any worker's histograms leave out zeros
     training: BinnedRows
     validation: BinnedRows | None  # None if no worker has a validation row of any weight
     row_keys: DeviceArray | None  # only where rows are to be sampled
@@ -120,15 +124,14 @@ def prepare(
                 if held_out_weight:
                     anywhere = np.ones(training.features.count, bool)
                     held_out_bins = bin_rows(kernels, validation, layout, anywhere)
-                    held_out = BinnedRows.of(validation, held_out_bins, held_out_weight)
+                    held_out = BinnedRows.of(group, validation, held_out_bins, held_out_weight)
             return Dataset(
                 features=training.features,
                 layout=layout,
                 n_classes=n_classes,
                 class_names=None if class_names is None else class_names.to_pylist(),
                 n_rows=survey.n_rows,
-                any_sparse=bool(group.allreduce(np.array([int(isinstance(bins, SparseBins))]))[0]),
-                training=BinnedRows.of(training, bins, total_weight),
+                training=BinnedRows.of(group, training, bins, total_weight),
                 validation=held_out,
                 row_keys=keys,
                 values=values,

@@ -168,7 +168,7 @@ class SplitFinder:
         sums = kernels.build_histograms(bins, block.whole, summands, self._n_planes, rows, nodes)
         if self._group.size > 1:
             sums = self._reduce_scatter(sums, block.bounds)
-        if self._data.any_sparse:
+        if self._data.training.any_sparse:
             kernels.complete_zero_bins(sums, block.owned, np.ascontiguousarray(totals))
         return sums
 

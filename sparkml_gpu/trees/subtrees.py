@@ -68,7 +68,7 @@ class SubtreeDealer:
             on_host = {
                 name: device.to_host(array) for name, array in along.items() if array is not None
             }
-            self._rows = HostRows.of(device, self._data, on_host)
+            self._rows = HostRows.of(device, self._data.training, self._data.layout, on_host)
         placed, parts = device.to_host(self._partition.rows), []
         for share in shares:
             starts, lengths = ranges[share, 0], ranges[share, 1] - ranges[share, 0]

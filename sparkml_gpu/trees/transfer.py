@@ -12,9 +12,7 @@ from sparkml_gpu.devices.base import Device, HostArray
 from sparkml_gpu.devices.tree_data import Bins, DenseBins, Layout, SparseBins
 from sparkml_gpu.devices.tree_kernels import TreeKernels
 from sparkml_gpu.trees.dataset import BinnedRows, Dataset
-from sparkml_gpu.trees.worker import Worker
-
-_ROW_BYTES = 128  # a row's targets, keys and sums
+from sparkml_gpu.trees.worker import ROW_BYTES, Worker
 
 
 @dataclass(frozen=True)
@@ -25,20 +23,21 @@ class HostRows:
     cells: HostArray
 
     @classmethod
-    def of(cls, device: Device, data: Dataset, along: Mapping[str, HostArray]) -> "HostRows":
+    def of(
+        cls, device: Device, rows: BinnedRows, layout: Layout, along: Mapping[str, HostArray]
+    ) -> "HostRows":
         """In the form that all workers of the group use: sparse if any of them is."""
-        bins, layout = data.training.bins, data.layout.host
-        columns = dict(along)
+        bins, columns = rows.bins, dict(along)
         if bins.members is not None:
             columns["members"] = device.to_host(bins.members)
         if isinstance(bins, SparseBins):
             lengths = np.diff(device.to_host(bins.offsets))
             return cls(columns | {"lengths": lengths}, device.to_host(bins.cells))
-        dense = dense_bins_on_host(device, bins, data.layout)
-        if not data.any_sparse:
+        dense = dense_bins_on_host(device, bins, layout)
+        if not rows.any_sparse:
             return cls(columns | {"bins": dense}, np.empty(0, np.int32))
-        stored = dense != layout.zero_bins
-        cells = (dense[stored] + layout.cell_starts[np.nonzero(stored)[1]]).astype(np.int32)
+        stored = dense != layout.host.zero_bins
+        cells = (dense[stored] + layout.host.cell_starts[np.nonzero(stored)[1]]).astype(np.int32)
         return cls(columns | {"lengths": stored.sum(axis=1)}, cells)
 
     def take(self, rows: HostArray) -> "HostRows":
@@ -93,7 +92,7 @@ def bins_bytes(group: Group, data: Dataset) -> int:
 def replica_bytes(group: Group, data: Dataset, bin_copies: int = 1, row_bytes: int = 0) -> int:
     """What a worker would take to hold the rows of all, at `row_bytes` more for each."""
     own = sum(
-        bin_copies * _own_bytes(rows.bins) + (_ROW_BYTES + row_bytes) * rows.n_rows
+        bin_copies * _own_bytes(rows.bins) + (ROW_BYTES + row_bytes) * rows.n_rows
         for rows in (data.training, data.validation)
         if rows
     )
@@ -112,25 +111,30 @@ def replicated(worker: Worker, data: Dataset, n_receivers: int) -> Dataset | Non
     def gathered(rows: BinnedRows, **more: HostArray | None) -> HostRows:
         along = more | {"labels": rows.labels, "weights": rows.weights}
         along |= {"offsets": rows.offsets, "starts": rows.starts}
-        any_sparse = bool(group.allreduce(np.array([int(isinstance(rows.bins, SparseBins))]))[0])
         present = {name: column for name, column in along.items() if column is not None}
-        own = HostRows.of(device, replace(data, training=rows, any_sparse=any_sparse), present)
+        own = HostRows.of(device, rows, data.layout, present)
         messages = own.pack(), own.take(np.empty(0, np.int64)).pack()
         return own.exchanged(group, [messages[rank >= n_receivers] for rank in range(group.size)])
 
-    def binned(rows: HostRows, total_weight: float) -> BinnedRows:
-        labels, weights = rows.columns["labels"], rows.columns["weights"]
-        offsets, starts = rows.columns.get("offsets"), rows.columns.get("starts")
-        return BinnedRows(rows.bins(worker.kernels), labels, weights, total_weight, offsets, starts)
+    def binned(own: BinnedRows, everyone: HostRows) -> BinnedRows:
+        columns = everyone.columns
+        return replace(
+            own,
+            bins=everyone.bins(worker.kernels),
+            labels=columns["labels"],
+            weights=columns["weights"],
+            offsets=columns.get("offsets"),
+            starts=columns.get("starts"),
+        )
 
     keys = None if data.row_keys is None else device.to_host(data.row_keys)
     training = gathered(data.training, keys=keys, values=data.values)
-    held_out = data.validation and (gathered(data.validation), data.validation.total_weight)
+    held_out = data.validation and (data.validation, gathered(data.validation))
     if group.rank >= n_receivers:
         return None
     return replace(
         data,
-        training=binned(training, data.training.total_weight),
+        training=binned(data.training, training),
         validation=held_out and binned(*held_out),
         row_keys=None if keys is None else device.to_device(training.columns["keys"]),
         values=training.columns.get("values"),

@@ -18,7 +18,7 @@ from sparkml_gpu.devices.tree_kernels import TreeKernels
 from sparkml_gpu.trees.intake import Rows
 
 # What training keeps: for each row, its targets, keys and sums; for each value, its bin.
-_ROW_BYTES, _CELL_BYTES, _ENTRY_BYTES = 128, 2, 4
+ROW_BYTES, _CELL_BYTES, _ENTRY_BYTES = 128, 2, 4
 
 
 def kernels_for(device: Device) -> TreeKernels:
@@ -66,7 +66,7 @@ class Worker:
         if self.room is None or self.group.size >= self.room.planned_workers:
             return
         own = sum(
-            rows.n_rows * _ROW_BYTES
+            rows.n_rows * ROW_BYTES
             + rows.n_stored * (_ENTRY_BYTES if rows.has_sparse else _CELL_BYTES)
             for rows in read
         )
