@@ -6,15 +6,18 @@ from typing import Any
 
 from pyspark.ml import Model
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import IntegerType
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.kmeans.fitting import Settings, train
 from sparkml_gpu.kmeans.model import Clusters
 from sparkml_gpu.kmeans.trials import KMeansTrial
 from sparkml_gpu.namesakes import stock_names
-from sparkml_gpu.spark.columns import bridge
+from sparkml_gpu.spark.columns import bridge, checks
 from sparkml_gpu.spark.columns.results import Result
+from sparkml_gpu.spark.columns.twins import Twin
 from sparkml_gpu.spark.session import stock_twins
+from sparkml_gpu.spark.session.jvm_calls import as_object, call, constant
 from sparkml_gpu.spark.stages.fitted_models import FittedModel, FormatWriter
 from sparkml_gpu.spark.stages.group import GroupEstimator
 from sparkml_gpu.spark.stages.kmeans_params import KMeansParams, KMeansSetters
@@ -83,8 +86,16 @@ class KMeansModel(FittedModel[Clusters], KMeansParams):
         scored = super()._transform(dataset)
         if not (name := self.getPredictionCol()):
             return scored
-        numbers, metadata = bridge.column(name).cast("int"), scored.schema[name].metadata
-        return scored.withColumn(name, numbers.alias(name, metadata=metadata))
+        if isinstance((field := scored.schema[name]).dataType, IntegerType):
+            return scored
+        numbers = bridge.column(name).cast("int")
+        return scored.withColumn(name, numbers.alias(name, metadata=field.metadata))
+
+    def _twin(self, name: str) -> Twin:
+        stock: Any = self._in_mllib()
+        model, row = constant(stock._java_obj, Clusters.MLLIB_CLASS), as_object(bridge.column(name))
+        checked = checks.first_term(0, name, self.numFeatures, must_be_finite=True)
+        return Twin(checked + call(model, "predict", "integer", row))
 
     @property
     def _scores_in_jvm(self) -> bool:

@@ -144,7 +144,7 @@ def test_a_filter_on_a_result_adds_no_evaluation(table, fitted):
         result = stage.transform(table)
         kept = result.where(F.col("out").cast("string") > "0")
         assert _python_steps(kept) == _python_steps(result), name
-        assert _plan(kept).count("UDF(") == _plan(result).count("UDF("), name
+        assert _plan(kept).count(".deserialize") == _plan(result).count(".deserialize"), name
 
 
 @pytest.mark.skipif(not has_arrow_udf(), reason="contributions go through mapInArrow")

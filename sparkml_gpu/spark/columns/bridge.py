@@ -6,11 +6,13 @@ scalar columns in place of one array. Each costs several times the rest of the t
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from pyspark.errors import IllegalArgumentException
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions
-from pyspark.sql.types import ArrayType, DoubleType, FloatType, StructField
+from pyspark.sql.types import ArrayType, DoubleType, FloatType, IntegerType, StructField
+from pyspark.sql.utils import is_remote
 
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark.session.shipping import include_own_wheel
@@ -90,8 +92,16 @@ def matrix_column(field: StructField, param: str) -> Column:
         return column(field.name)
     if not isinstance(kind, VectorUDT):
         raise wrong_type(field, param, "a vector, array<float> or array<double>")
-    vector = functions.unwrap_udt(column(field.name))
-    no_indices = functions.array().cast("array<int>")
+    return _vector_struct(field.name, is_remote())
+
+
+@lru_cache(256)
+def _vector_struct(name: str, on_connect: bool) -> Column:
+    """Kept, as it takes long to build. Classic Spark and Connect each have their own."""
+    vector = functions.unwrap_udt(column(name))
+    no_indices = functions.array().cast(
+        ArrayType(IntegerType())
+    )  # as text, it would load the parser
     return functions.struct(
         vector["type"].alias("type"),
         vector["size"].alias("size"),

@@ -137,7 +137,9 @@ def _label(
             field, "labelCol", "a number" + classify * ", a boolean or a string"
         )
     labels, kind = bridge.column(field.name), field.dataType.simpleString()
-    packed = [(labels if text_labels else labels.cast("double")).alias(intake.LABEL_FIELD)]
+    packed = [
+        (labels if text_labels else labels.cast(types.DoubleType())).alias(intake.LABEL_FIELD)
+    ]
     n_classes = 0 if text_labels or not classify else _n_values(field.metadata.get("ml_attr", {}))
     if n_classes > intake.MAX_CLASSES:
         raise InputError(
@@ -152,7 +154,7 @@ def number_column(frame: DataFrame, name: str, param: str) -> Column:
     field = bridge.find_field(frame, name, param)
     if not isinstance(field.dataType, types.NumericType):
         raise bridge.wrong_type(field, param, "a number")
-    return bridge.column(field.name).cast("double")
+    return bridge.column(field.name).cast(types.DoubleType())
 
 
 def class_numbers(

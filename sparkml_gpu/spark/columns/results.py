@@ -18,7 +18,7 @@ from sparkml_gpu.arrays.writing import VECTOR, to_arrow
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.spark.columns import bridge
 from sparkml_gpu.spark.columns.selections import Selection, Sent, Unpack
-from sparkml_gpu.spark.session import compat
+from sparkml_gpu.spark.session import classic, compat, jvm_calls
 from sparkml_gpu.training.features import Features
 
 # From batches to, for each block of rows, one array for each result: (rows,) or (rows, size).
@@ -61,15 +61,17 @@ def with_results(
     scratch = f"results_{uuid.uuid4().hex}"
     numbers = bridge.column(scratch)
     kind: StructType | ArrayType
-    if compat.has_arrow_udf():  # making the vectors is costly in the JVM
+    is_quick = classic.is_classic(frame) and jvm_calls.are_possible()
+    if compat.has_arrow_udf() and not is_quick:  # `array_to_vector` is costly
         kinds = [VectorUDT() if result.size else DoubleType() for result in results]
         kind = StructType([StructField(f"r{at}", each) for at, each in enumerate(kinds)])
         write, columns = _as_struct, [numbers[name] for name in kind.names]
     else:
         kind, write = ArrayType(DoubleType(), False), _as_list
         starts = accumulate((result.size or 1 for result in results), initial=0)
+        vector = jvm_calls.dense_vector if is_quick else array_to_vector
         columns = [
-            array_to_vector(functions.slice(numbers, at + 1, size)) if size else numbers[at]
+            vector(functions.slice(numbers, at + 1, size)) if size else numbers[at]
             for at, (_, size, _) in zip(starts, results, strict=False)
         ]
     sent = (
@@ -90,7 +92,7 @@ def of_log_odds(margin: Column, unit: float = 1.0) -> tuple[list[Column], list[C
     """In the JVM: the vectors of raw predictions and of probabilities, and the latter's cells."""
     chances = [1 / (1 + functions.exp(sign * unit * margin)) for sign in (1, -1)]
     pairs = (-margin, margin), chances
-    return [array_to_vector(functions.array(*pair)) for pair in pairs], chances
+    return [jvm_calls.dense_vector(functions.array(*pair)) for pair in pairs], chances
 
 
 def _written(

@@ -66,13 +66,10 @@ class Selection:
         """If an assembler makes the vector, its cells travel, and tasks make the same vector."""
         cells = None
         if self.source and not is_bridge_forced(self.frame.sparkSession):
-            cells = find_cells(self.frame, self.source)
+            cells = find_cells(self.frame, self.source, self.may_narrow)
         if not cells:
             return Sent(self.frame, [*self.rows, *self.others])
-        lists = bridge.column(cells.name)
-        if self.may_narrow and cells.are_floats:
-            lists = lists.cast("array<float>")
-        packed = [lists.alias(self.field), *self.others]
+        packed = [bridge.column(cells.name).alias(self.field), *self.others]
         return Sent(
             cells.frame, packed, cells.name, partial(with_vectors, self.field, cells.dense_from)
         )

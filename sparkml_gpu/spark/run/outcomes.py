@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
+from pyspark.sql.types import BinaryType, LongType, StructType
 
 from sparkml_gpu.collective import failures
 
-SCHEMA = "key long, data binary"
+SCHEMA = StructType().add("key", LongType()).add("data", BinaryType())
 _FAILURE = -1
 
 Outcome = tuple[int, bytes]  # a key from 0 up, and its data

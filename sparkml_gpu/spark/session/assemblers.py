@@ -15,17 +15,19 @@ _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
 
 class Cells(NamedTuple):
     frame: DataFrame  # with one more column
-    name: str  # of that column, which has the cells of each vector as an array<double>
-    are_floats: bool  # whether array<float> would lose nothing
+    name: str  # of that column, which has the cells of each vector as an array
     dense_from: int
 
 
-def find_cells(frame: DataFrame, vector: str) -> Cells | None:
-    """None unless only choices of columns and filters, and no cache, follow the assembler."""
+def find_cells(frame: DataFrame, vector: str, may_narrow: bool) -> Cells | None:
+    """None unless only choices of columns and filters, and no cache, follow the assembler.
+
+    With `may_narrow`, cells from float columns stay floats.
+    """
     if not classic.is_classic(frame) or frame.isStreaming:
         return None
     try:
-        return _Rewriting(frame).cells(frame.columns.index(vector))
+        return _Rewriting(frame).cells(frame.columns.index(vector), may_narrow)
     except (NotPlainError, Py4JError, PySparkException):
         return None
 
@@ -37,7 +39,7 @@ class _Rewriting:
         self._jvm = context._jvm
         self._none = self._jvm.scala.Option.empty()
 
-    def cells(self, place: int) -> Cells | None:
+    def cells(self, place: int, may_narrow: bool) -> Cells | None:
         node, above = self._frame._jdf.queryExecution().analyzed(), []
         # Of a copy, since a frame looks for caches only once.
         cached = classic.of_plan(self._frame, node)._jdf.queryExecution().withCachedData()
@@ -64,17 +66,20 @@ class _Rewriting:
         if any(field["type"] != "double" for field in fields):  # a vector
             return None
         name = f"cells_{uuid4().hex}"
-        plan = self._with_column(above, self._named(self._cells(wanted, assembler), name))
-        frame = classic.of_plan(self._frame, plan)
-        return Cells(frame, name, _are_floats(node.child(), assembler), assembler.dense_from)
+        cells = self._cells(wanted, assembler, _floats(wanted, assembler) if may_narrow else None)
+        plan = self._with_column(above, self._named(cells, name))
+        return Cells(classic.of_plan(self._frame, plan), name, assembler.dense_from)
 
-    def _cells(self, function: Any, assembler: catalyst.Assembler) -> Any:
-        cells = self._new("CreateArray", assembler.cells, False)
+    def _cells(self, function: Any, assembler: catalyst.Assembler, floats: Any) -> Any:
+        values = assembler.cells if floats is None else floats
+        cells = self._new("CreateArray", values, False)
         if assembler.keeps_invalid:
             return cells
         # The assembler itself still gets any row with a null or NaN, and raises its own error.
-        is_valid = self._new("AtLeastNNonNulls", assembler.cells.size(), assembler.cells)
+        is_valid = self._new("AtLeastNNonNulls", values.size(), values)
         failing = self._new("GetStructField", self._new("UnwrapUDT", function), 3, self._none)
+        if floats is not None:
+            failing = self._new("Cast", failing, cells.dataType(), self._none)
         return self._new("If", is_valid, cells, failing)
 
     def _named(self, value: Any, name: str) -> Any:
@@ -102,11 +107,11 @@ class _Rewriting:
         return getattr(self._jvm, catalyst.EXPRESSIONS + name)(*arguments)
 
 
-def _are_floats(inputs: Any, assembler: catalyst.Assembler) -> bool:
-    fields = catalyst.as_json(inputs.schema())["fields"]
-    narrow = {
-        f"cast({text} as double)"
-        for text, field in zip(catalyst.texts(inputs.output()), fields, strict=True)
-        if field["type"] in ("boolean", "byte", "short", "float")
-    }
-    return narrow.issuperset(catalyst.texts(assembler.cells))
+def _floats(function: Any, assembler: catalyst.Assembler) -> Any:
+    """The assembler's columns before their casts, if they are distinct and all floats."""
+    columns = function.references().iterator().toList()
+    casts = [f"cast({text} as double)" for text in catalyst.texts(columns)]
+    if casts != catalyst.texts(assembler.cells):
+        return None
+    fields = catalyst.as_json(catalyst.schema_of(columns))["fields"]
+    return columns if all(field["type"] == "float" for field in fields) else None

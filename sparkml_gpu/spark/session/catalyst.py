@@ -52,6 +52,11 @@ def as_json(data_type: Any) -> Any:
     return json.loads(data_type.json())
 
 
+def schema_of(attributes: Any) -> Any:
+    gateway: Any = pyspark.SparkContext._gateway
+    return gateway.jvm.org.apache.spark.sql.catalyst.types.DataTypeUtils.fromAttributes(attributes)
+
+
 def as_assembler(expression: Any) -> Assembler | None:
     """If it is the function that `VectorAssembler.transform` puts in a plan."""
     if class_of(expression) != EXPRESSIONS + "ScalaUDF":

@@ -43,8 +43,8 @@ def has_arrow_udf() -> bool:
     return hasattr(functions, "arrow_udf")
 
 
-def copies_udfs_into_filters(spark: SparkSession) -> bool:
-    """Whether a filter on a JVM UDF's result computes it anew, once for each mention."""
+def copies_costly_steps_into_filters(spark: SparkSession) -> bool:
+    """Whether a filter on a costly column computes it anew, once for each mention."""
     is_known = spark.conf.isModifiable(_SINGLE_EVALUATION)
     return not is_known or spark.conf.get(_SINGLE_EVALUATION) != "true"
 
@@ -77,14 +77,17 @@ def with_batch_column(
 def _batch_udf(
     frame: DataFrame, function: BatchFunction, result_type: DataType, columns: list[Column]
 ) -> Column:
-    rows = functions.struct(*columns)
     if has_arrow_udf():
+        names = frame.select(*columns).columns
 
-        def on_arrow(batches: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            return function(batches)
+        # As one struct, the JVM would copy each row twice more.
+        def on_arrow(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
+            fields = (batch if isinstance(batch, tuple) else [batch] for batch in batches)
+            return function(pa.StructArray.from_arrays(each, names) for each in fields)
 
-        return cast(Column, functions.arrow_udf(on_arrow, result_type)(rows))  # type: ignore[attr-defined]
+        return cast(Column, functions.arrow_udf(on_arrow, result_type)(*columns))  # type: ignore[attr-defined]
 
+    rows = functions.struct(*columns)
     row_type = to_arrow_type(frame.select(rows).schema[0].dataType)
 
     def on_pandas(frames: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:

@@ -16,10 +16,10 @@ def with_column_once(frame: DataFrame, name: str, value: Column) -> DataFrame:
 
 
 def kept_once(frame: DataFrame, name: str) -> DataFrame:
-    """The same frame, on whose column `name` a filter computes nothing a second time."""
-    once, metadata = f"once_{uuid4().hex}", frame.schema[name].metadata
-    fenced = with_column_once(frame, once, frame["`" + name.replace("`", "``") + "`"])
-    return fenced.withColumn(name, functions.col(once).alias(name, metadata=metadata)).drop(once)
+    """The same frame, whose column of this plain `name` no later step computes again."""
+    once = f"once_{uuid4().hex}"
+    fenced = with_column_once(frame, once, functions.col(name))
+    return fenced.withColumn(name, functions.col(once)).drop(once)
 
 
 def as_rows(frame: DataFrame) -> DataFrame:

@@ -8,12 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 from pyspark.ml import Model
-from pyspark.ml.common import _py2java
-from pyspark.ml.linalg import DenseVector
 from pyspark.sql import SparkSession
 
 from sparkml_gpu.spark.session.compat import collect_arrow, local_frame
-from sparkml_gpu.spark.session.stock_twins import stock_class, with_params
+from sparkml_gpu.spark.session.stock_twins import jvm_vector, stock_class, with_params
 from sparkml_gpu.trees.algorithms import TREE
 from sparkml_gpu.trees.formats import mllib_format
 from sparkml_gpu.trees.model.ensemble import Ensemble
@@ -47,7 +45,7 @@ def in_jvm(model: Ensemble, uid: str = "trees") -> Any:
     elif family.averages:
         made = getattr(ml, model.model_class)(uid, trees, *sizes)
     else:
-        weights = _py2java(context, DenseVector([tree.weight for tree in model.trees])).toArray()
+        weights = jvm_vector([tree.weight for tree in model.trees]).toArray()
         made = getattr(ml, model.model_class)(
             uid, trees, weights, *sizes, *[2] * bool(model.n_classes)
         )

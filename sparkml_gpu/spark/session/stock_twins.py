@@ -8,59 +8,33 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
-from uuid import uuid4
+from typing import Any
 
 from pyspark.ml.common import _py2java
 from pyspark.ml.linalg import DenseMatrix, DenseVector, MatrixUDT, VectorUDT
 from pyspark.ml.wrapper import JavaWrapper
-from pyspark.sql import Column, DataFrame, SparkSession, types
+from pyspark.sql import DataFrame, SparkSession, functions, types
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.spark.session import compat, fences
 
 _SCALARS = {bool: types.BooleanType(), int: types.IntegerType(), float: types.DoubleType()}
 
 
-class Twin(NamedTuple):
-    """A transformer in classic Spark's JVM, between two scratch columns."""
+def feature_function(name: str, *arrays: HostArray, **params: Any) -> Any:
+    """What a feature stage does to each vector. Its constructor takes `arrays` after the uid."""
+    stage: Any = JavaWrapper._new_java_obj(
+        f"org.apache.spark.ml.feature.{name}", name, *map(_as_cell, arrays)
+    )
+    for param, value in {**params, "inputCol": "given", "outputCol": "made"}.items():
+        stage.set(param, value)
+    given = functions.lit(None).cast(VectorUDT()).alias("given")
+    plan = stage.transform(SparkSession.active().range(0).select(given)._jdf).queryExecution()
+    return plan.analyzed().projectList().last().child().function()
 
-    stage: Any
-    input: str
-    output: str
 
-    @classmethod
-    def of(cls, stage: Any, input_param: str, output_param: str) -> "Twin":
-        name = f"twin_{uuid4().hex}"
-        twin = cls(stage, f"{name}_in", f"{name}_out")
-        stage.set(input_param, twin.input)
-        stage.set(output_param, twin.output)
-        return twin
-
-    @classmethod
-    def of_feature_stage(cls, name: str, *arrays: HostArray, **params: Any) -> "Twin":
-        """`arrays` are what its constructor takes after the uid."""
-        stage: Any = JavaWrapper._new_java_obj(
-            f"org.apache.spark.ml.feature.{name}", name, *map(_as_cell, arrays)
-        )
-        for param, value in params.items():
-            stage.set(param, value)
-        return cls.of(stage, "inputCol", "outputCol")
-
-    @classmethod
-    def of_products(cls, coefficients: HostArray) -> "Twin":
-        name = "org.apache.spark.ml.regression.LinearRegressionModel"
-        stage = JavaWrapper._new_java_obj(name, "products", DenseVector(coefficients), 0.0, 1.0)
-        return cls.of(stage, "featuresCol", "predictionCol")
-
-    def transform(self, frame: DataFrame, given: Column, added: Sequence[Column]) -> DataFrame:
-        """Adds columns that are made from `output`. It runs once for a row, whatever the query."""
-        spark = frame.sparkSession
-        result = DataFrame(self.stage.transform(frame.withColumn(self.input, given)._jdf), spark)
-        if compat.copies_udfs_into_filters(spark):
-            result = fences.kept_once(result, self.output)
-        return result.select("*", *added).drop(self.input, self.output)
+def jvm_vector(values: HostArray | list[float]) -> Any:
+    return _py2java(SparkSession.active().sparkContext, DenseVector(values))
 
 
 def stock_class(jvm_name: str) -> Any:
@@ -136,11 +110,10 @@ def through_folder(
 
 def give_summary(stock: Any, jvm_name: str, predictions: DataFrame, *arguments: Any) -> None:
     """Builds a training summary in the JVM. A list among `arguments` is of doubles."""
-    context: Any = predictions.sparkSession.sparkContext
 
     def converted(argument: Any) -> Any:
         if isinstance(argument, list):  # in one call, however long
-            return _py2java(context, DenseVector(argument)).toArray()
+            return jvm_vector(argument).toArray()
         return getattr(argument, "_java_obj", argument)
 
     made = JavaWrapper._create_from_java_class(jvm_name, predictions, *map(converted, arguments))

@@ -3,9 +3,8 @@
 import posixpath
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any, ClassVar
-from uuid import uuid4
 
 import pyarrow as pa
 from pyspark.ml import Model
@@ -14,10 +13,10 @@ from pyspark.sql import DataFrame, SparkSession
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.device import CpuDevice
-from sparkml_gpu.spark.columns import bridge, checks, inputs
+from sparkml_gpu.spark.columns import inputs, twins
 from sparkml_gpu.spark.columns.results import Result, Scoring, with_results
 from sparkml_gpu.spark.run.tasks import task_device
-from sparkml_gpu.spark.session import compat, fences, stock_twins
+from sparkml_gpu.spark.session import stock_twins
 from sparkml_gpu.spark.session.shipping import is_connect
 from sparkml_gpu.spark.stages.group import GroupModel
 from sparkml_gpu.spark.stages.persistence import StageWriter
@@ -37,6 +36,10 @@ class FittedModel(GroupModel, FittedMethods[F]):
     @abstractmethod
     def _jvm_arguments(self) -> Sequence[Any]:
         """What the constructor of MLlib's model takes after the uid."""
+
+    @abstractmethod
+    def _twin(self, name: str) -> twins.Twin:
+        """Scores the vector column of this name in the JVM."""
 
     @property
     def _scores_in_jvm(self) -> bool:
@@ -72,7 +75,7 @@ class FittedModel(GroupModel, FittedMethods[F]):
         """
         spark, name = SparkSession.active(), self._fitted.MLLIB_CLASS
         if path is None and not is_connect(spark):
-            return self._twin()
+            return self._in_mllib()
         rows = self._fitted.mllib_rows()
         # Bounds matter only to a fit, and MLlib cannot read an infinite one.
         params = {key: each for key, each in self._given().items() if not hasattr(each, "toArray")}
@@ -80,10 +83,10 @@ class FittedModel(GroupModel, FittedMethods[F]):
             stock: Model = stock_twins.through_folder(spark, name, self.uid, rows, params, folder)
         return stock
 
-    def _twin(self, **params: Any) -> Model:
+    def _in_mllib(self, **params: Any) -> Model:
         stock = stock_twins.constructed(self._fitted.MLLIB_CLASS, self.uid, self._jvm_arguments())
-        twin: Model = stock_twins.with_params(stock, self._given() | params)
-        return twin
+        given: Model = stock_twins.with_params(stock, self._given() | params)
+        return given
 
     def _trained(self) -> Features:
         return self._fitted.encoding.features
@@ -91,19 +94,11 @@ class FittedModel(GroupModel, FittedMethods[F]):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         features, _ = self._feature_columns(dataset)
         self._trained().require_same(features)
-        if self._may_stay_in_jvm(dataset, features):
-            results = list(self._results().values())
-            bridge.require_new_columns(dataset, [each.name for each in results if each.name])
-            return self._scored_in_jvm(dataset, features.column, results)
-        return with_results(dataset, *self._scoring(dataset))
-
-    def _scored_in_jvm(self, dataset: DataFrame, name: str, results: list[Result]) -> DataFrame:
-        checked = f"features_{uuid4().hex}"
-        given = dataset.withColumn(checked, checks.finite(name, self.numFeatures))
-        scored = self._twin(featuresCol=checked).transform(given).drop(checked)
-        if compat.copies_udfs_into_filters(dataset.sparkSession):
-            return reduce(fences.kept_once, (each.name for each in results if each.name), scored)
-        return scored
+        if not self._may_stay_in_jvm(dataset, features):
+            return with_results(dataset, *self._scoring(dataset))
+        settings = features.column, repr([self._setting(f"threshold{s}") for s in ("", "s")])
+        twin = twins.kept(self._fitted, settings, partial(self._twin, features.column))
+        return twins.transform(dataset, twin, list(self._results().values()))
 
     def _scoring(self, dataset: DataFrame) -> Scoring:
         results, (features, packed) = self._results(), self._feature_columns(dataset)
@@ -115,7 +110,7 @@ class FittedModel(GroupModel, FittedMethods[F]):
     def _may_stay_in_jvm(self, dataset: DataFrame, features: Features) -> bool:
         if features.types or not self._scores_in_jvm:
             return False
-        return checks.may_stay_in_jvm(dataset, dataset.schema[features.column], self.getDevice())
+        return twins.may_stay_in_jvm(dataset, dataset.schema[features.column], self.getDevice())
 
     def _one_row(self, value: Any) -> dict[str, Any]:
         """Each output for one vector or, with featuresCols, for one Row, dict or list."""

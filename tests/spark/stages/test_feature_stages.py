@@ -54,7 +54,7 @@ def stays_in_jvm(frame):
 
 def on_both_routes(stage, frame):
     """The result as it comes, and from our own kernels."""
-    with patch.object(stage, "_twin", lambda: None):
+    with patch.object(stage, "_stays_in_jvm", lambda: False):
         through_python = stage.transform(frame)
     result = stage.transform(frame)
     assert not stays_in_jvm(through_python)
@@ -208,7 +208,7 @@ def test_a_null_row_gives_null_but_cannot_be_fitted(spark):
 
 @pytest.mark.parametrize("older_spark", [False, True])
 def test_the_jvm_names_a_row_of_another_size(spark, monkeypatch, older_spark):
-    monkeypatch.setattr(compat, "copies_udfs_into_filters", lambda _: older_spark)
+    monkeypatch.setattr(compat, "copies_costly_steps_into_filters", lambda _: older_spark)
     name = "it's {} a.`b`"
     rows = [Vectors.dense(1, 2, 3), None, Vectors.dense(1, 2), Vectors.sparse(4, {0: 1})]
     frame = spark.createDataFrame(spark.sparkContext.parallelize(enumerate(rows), 1), ["id", name])
@@ -243,7 +243,7 @@ def test_a_filter_after_several_stages_has_a_small_plan(spark, frames):
         for _ in range(3):
             frame = model.transform(frame).select(functions.col("out").alias("features"))
         kept = frame.where(vector_to_array("features")[0] > 0.02)
-        assert kept._jdf.queryExecution().optimizedPlan().toString().count("UDF(") < 30
+        assert kept._jdf.queryExecution().optimizedPlan().toString().count(".apply(") == 3
         assert kept.count() == 3
     finally:
         spark.conf.unset(compat._SINGLE_EVALUATION)

@@ -1,6 +1,7 @@
 """MLlib's scalers, Normalizer and PCA: their Params, what they measure, and what they apply."""
 
 import math
+from typing import Any
 
 import numpy as np
 from pyspark.ml.linalg import DenseMatrix, DenseVector
@@ -10,7 +11,7 @@ from sparkml_gpu.errors import InputError
 from sparkml_gpu.reductions.covariance import principal_components
 from sparkml_gpu.reductions.fitted_maps import FITTED_MAPS, ascending
 from sparkml_gpu.reductions.partials import Partial
-from sparkml_gpu.spark.session.stock_twins import Twin
+from sparkml_gpu.spark.session.stock_twins import feature_function
 from sparkml_gpu.spark.stages.features.vector_stages import (
     Fitted,
     KeywordStage,
@@ -65,9 +66,9 @@ class StandardModel(_StandardParams, VectorModel):
     def std(self) -> DenseVector:
         return self._vector("std")
 
-    def _twin(self) -> Twin:
+    def _jvm_function(self) -> Any:
         params = {"withMean": self.getWithMean(), "withStd": self.getWithStd()}
-        return Twin.of_feature_stage(
+        return feature_function(
             "StandardScalerModel", self._fitted["std"], self._fitted["mean"], **params
         )
 
@@ -97,12 +98,13 @@ class MinMaxModel(_MinMaxParams, VectorModel):
     def originalMax(self) -> DenseVector:
         return self._vector("max")
 
-    def _twin(self) -> Twin | None:
+    def _stays_in_jvm(self) -> bool:
         ours = self._vector_map()
-        if ours.size - ours.dense_width > _MAX_FILLED_ZEROS:
-            return None
+        return ours.size - ours.dense_width <= _MAX_FILLED_ZEROS
+
+    def _jvm_function(self) -> Any:
         params = {"min": self.getMin(), "max": self.getMax()}
-        return Twin.of_feature_stage(
+        return feature_function(
             "MinMaxScalerModel", self._fitted["min"], self._fitted["max"], **params
         )
 
@@ -120,8 +122,8 @@ class MaxAbsModel(VectorModel):
     def maxAbs(self) -> DenseVector:
         return self._vector("maxAbs")
 
-    def _twin(self) -> Twin:
-        return Twin.of_feature_stage("MaxAbsScalerModel", self._fitted["maxAbs"])
+    def _jvm_function(self) -> Any:
+        return feature_function("MaxAbsScalerModel", self._fitted["maxAbs"])
 
 
 class MaxAbsEstimator(VectorEstimator[Fitted]):
@@ -158,9 +160,9 @@ class RobustModel(_RobustParams, VectorModel):
     def range(self) -> DenseVector:
         return self._vector("range")
 
-    def _twin(self) -> Twin:
+    def _jvm_function(self) -> Any:
         params = {"withCentering": self.getWithCentering(), "withScaling": self.getWithScaling()}
-        return Twin.of_feature_stage(
+        return feature_function(
             "RobustScalerModel", self._fitted["range"], self._fitted["median"], **params
         )
 
@@ -195,8 +197,8 @@ class NormalizerStage(KeywordStage, VectorTransformer):
     )
     getP, setP = getter(p), setter(p)
 
-    def _twin(self) -> Twin:
-        return Twin.of_feature_stage("Normalizer", p=self.getP())
+    def _jvm_function(self) -> Any:
+        return feature_function("Normalizer", p=self.getP())
 
 
 class _ComponentsParams(VectorParams):
@@ -217,12 +219,13 @@ class ComponentsModel(_ComponentsParams, VectorModel):
     def explainedVariance(self) -> DenseVector:
         return self._vector("explainedVariance")
 
-    def _twin(self) -> Twin | None:
+    def _stays_in_jvm(self) -> bool:
         components = self._fitted["pc"]
-        if components.shape[1] > _MAX_JVM_COMPONENTS or components.size > _MAX_JVM_CELLS:
-            return None
-        shares = self._fitted["explainedVariance"]
-        return Twin.of_feature_stage("PCAModel", components, shares, k=len(shares))
+        return components.shape[1] <= _MAX_JVM_COMPONENTS and components.size <= _MAX_JVM_CELLS
+
+    def _jvm_function(self) -> Any:
+        components, shares = self._fitted["pc"], self._fitted["explainedVariance"]
+        return feature_function("PCAModel", components, shares, k=len(shares))
 
 
 class ComponentsEstimator(_ComponentsParams, VectorEstimator[Fitted]):

@@ -3,13 +3,14 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
 from pyspark.ml import Estimator, Model, Transformer
 from pyspark.ml.linalg import DenseVector, VectorUDT
 from pyspark.ml.param.shared import HasInputCol, HasOutputCol
-from pyspark.sql import DataFrame, functions
+from pyspark.sql import DataFrame
 from pyspark.sql.types import StructField
 
 from sparkml_gpu.devices.base import Device, HostArray
@@ -17,10 +18,11 @@ from sparkml_gpu.devices.reduction_kernels import ReductionKernels
 from sparkml_gpu.reductions.fitted_maps import FittedMap
 from sparkml_gpu.reductions.partials import Partial, pack, unpack
 from sparkml_gpu.reductions.scaling import VectorMap
-from sparkml_gpu.spark.columns import bridge, checks
+from sparkml_gpu.spark.columns import bridge, checks, twins
+from sparkml_gpu.spark.columns.results import Result, named
 from sparkml_gpu.spark.run.tasks import on_device
 from sparkml_gpu.spark.session.compat import with_batch_column
-from sparkml_gpu.spark.session.stock_twins import Twin
+from sparkml_gpu.spark.session.jvm_calls import VECTOR, as_column, as_object, call, constant
 from sparkml_gpu.spark.stages.params import HasDevice, setter
 from sparkml_gpu.spark.stages.persistence import Persistent
 from sparkml_gpu.spark.stages.statistics.vectors import VectorColumn
@@ -49,9 +51,13 @@ class VectorTransformer(VectorParams, Transformer):
     def _vector_map(self) -> VectorMap:
         return self._kind.make(self._fitted if self._kind.axes else {}, self._values())
 
-    def _twin(self) -> Twin | None:
-        """MLlib's stage with the same result, where that is faster than a trip to Python."""
-        return None
+    def _stays_in_jvm(self) -> bool:
+        """Whether MLlib's function is faster than a trip to Python."""
+        return True
+
+    @abstractmethod
+    def _jvm_function(self) -> Any:
+        """MLlib's, with the same result."""
 
     def _input_width(self) -> int:
         """0 if rows may have any."""
@@ -60,19 +66,26 @@ class VectorTransformer(VectorParams, Transformer):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         field = bridge.find_field(dataset, self._required(self.inputCol), "inputCol")
         output = self.getOutputCol()
-        bridge.require_new_columns(dataset, [output])
         vector_map = self._vector_map()
         # As from MLlib's stages: VectorAssembler needs the size of a column that it cannot read.
         size = vector_map.size or field.metadata.get("ml_attr", {}).get("num_attrs")
-        metadata = {"ml_attr": {"num_attrs": size}} if size else {}
-        if checks.may_stay_in_jvm(dataset, field, self.getDevice()) and (twin := self._twin()):
+        attribute = {"num_attrs": size} if size else {}
+        if twins.may_stay_in_jvm(dataset, field, self.getDevice()) and self._stays_in_jvm():
             _log.info("Running %s in the JVM (a trip to Python would take longer)", self.uid)
-            # Spark may evaluate the twin before the test for null, so it gets a row in any case.
-            given = checks.or_zeros(field.name, self._input_width())
-            kept = functions.when(bridge.column(field.name).isNotNull(), functions.col(twin.output))
-            return twin.transform(dataset, given, [kept.alias(output, metadata=metadata)])
+            settings = field.name, *self._values().items()
+            twin = twins.kept(self, settings, partial(self._twin, field.name))
+            return twins.transform(dataset, twin, [Result(output, None, attribute)])
+        bridge.require_new_columns(dataset, [output])
         result = self._through_python(dataset, field, vector_map)
-        return result.withColumn(output, bridge.column(output).alias(output, metadata=metadata))
+        return result.withColumn(
+            output, named(bridge.column(output), Result(output, None, attribute))
+        )
+
+    def _twin(self, name: str) -> twins.Twin:
+        function, width = constant(self._jvm_function(), "scala.Function1"), self._input_width()
+        given = as_object(checks.of_size(name, width) if width else bridge.column(name))
+        # Only the check of its size makes a call look costly to Spark.
+        return twins.Twin(as_column(call(function, "apply", VECTOR, given)), needs_fence=not width)
 
     def _through_python(
         self, dataset: DataFrame, field: StructField, vector_map: VectorMap

@@ -1,34 +1,35 @@
-"""The margin of a linear model with one output, inside classic Spark's JVM."""
+"""Scores a linear model inside classic Spark's JVM."""
 
-import math
-from collections.abc import Callable, Sequence
-from weakref import WeakKeyDictionary
+from typing import Any
 
-from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql import Column, functions
 
 from sparkml_gpu.linear.model import LinearFit
-from sparkml_gpu.spark.columns import checks
-from sparkml_gpu.spark.columns.results import Result, named
-from sparkml_gpu.spark.session.stock_twins import Twin
+from sparkml_gpu.spark.columns import bridge, checks, twins
+from sparkml_gpu.spark.columns.results import of_log_odds
+from sparkml_gpu.spark.columns.twins import Twin
+from sparkml_gpu.spark.session.jvm_calls import VECTOR, as_column, as_object, call, constant
+from sparkml_gpu.spark.session.stock_twins import jvm_vector
 
-_twins: WeakKeyDictionary[LinearFit, Twin] = WeakKeyDictionary()
 
-
-def transform(
-    frame: DataFrame,
-    name: str,
-    fitted: LinearFit,
-    results: Sequence[Result],
-    of_margin: Callable[[Column], Sequence[Column]],
-) -> DataFrame:
-    """`name` is a vector column's, and `of_margin` gives a column for each of the results."""
-    if fitted not in _twins:
-        _twins[fitted] = Twin.of_products(fitted.coefficients[0])
-    twin = _twins[fitted]
-    product = functions.col(twin.output)
+def margin(name: str, fitted: LinearFit) -> Column:
+    """Of a model with one output. `name` is a vector column's."""
+    coefficients = constant(jvm_vector(fitted.coefficients[0]), VECTOR)
+    intercept = checks.first_term(float(fitted.intercepts[0]), name, fitted.encoding.count)
+    total = intercept + call(coefficients, "dot", "double", as_object(bridge.column(name)))
     # Dense coefficients pass on any NaN or infinity, which spares a look at each value.
-    sound = functions.when(functions.abs(product) < math.inf, product)
-    margin = sound.otherwise(checks.not_finite(name)) + float(fitted.intercepts[0])
-    pairs = zip(of_margin(margin), results, strict=True)
-    added = [named(column, result) for column, result in pairs if result.name]
-    return twin.transform(frame, checks.present(name, fitted.encoding.count), added)
+    return total + functions.nanvl(total * 0.0, checks.not_finite(name))
+
+
+def binomial(name: str, fitted: LinearFit, margin_cut: float) -> Twin:
+    is_second = (twins.value() > margin_cut).cast("double")
+    return Twin(margin(name, fitted), [*of_log_odds(twins.value())[0], is_second])
+
+
+def multinomial(name: str, fitted: LinearFit, stock: Any) -> Twin:
+    """`stock` is MLlib's model in the JVM."""
+    model, raw = constant(stock, fitted.MLLIB_CLASS), as_object(twins.value())
+    given = as_object(checks.finite(name, fitted.encoding.count))
+    chances = as_column(call(model, "raw2probability", VECTOR, raw))
+    results = [twins.value(), chances, call(model, "raw2prediction", "double", raw)]
+    return Twin(as_column(call(model, "predictRaw", VECTOR, given)), results)

@@ -11,7 +11,7 @@ from pyspark.ml import Model
 from pyspark.ml.classification import ProbabilisticClassificationModel
 from pyspark.ml.linalg import DenseMatrix, DenseVector, Matrix, SparseMatrix, SparseVector, Vector
 from pyspark.ml.regression import RegressionModel
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from sparkml_gpu.arrays import matrices
 from sparkml_gpu.devices.base import HostArray
@@ -21,7 +21,8 @@ from sparkml_gpu.linear.model import LinearFit, LogisticFit, RegressionFit
 from sparkml_gpu.linear.settings import BOUNDS, LogisticSettings, RegressionSettings, Settings
 from sparkml_gpu.param_rules import filled
 from sparkml_gpu.spark.columns import bridge
-from sparkml_gpu.spark.columns.results import Result, of_log_odds
+from sparkml_gpu.spark.columns.results import Result
+from sparkml_gpu.spark.columns.twins import Twin
 from sparkml_gpu.spark.session import stock_twins
 from sparkml_gpu.spark.stages.fitted_models import FittedModel, FormatWriter
 from sparkml_gpu.spark.stages.group import GroupEstimator
@@ -94,8 +95,8 @@ class RegressionLinearModel(LinearModel[RegressionFit], RegressionParams, Regres
     def _results(self) -> dict[str, Result]:
         return {"prediction": Result(self.getPredictionCol())}
 
-    def _scored_in_jvm(self, dataset: DataFrame, name: str, results: list[Result]) -> DataFrame:
-        return jvm_scoring.transform(dataset, name, self._fitted, results, lambda margin: [margin])
+    def _twin(self, name: str) -> Twin:
+        return Twin(jvm_scoring.margin(name, self._fitted))
 
     def _jvm_arguments(self) -> Sequence[Any]:
         return self.coefficients, self.intercept, self.scale
@@ -111,7 +112,7 @@ class RegressionLinearModel(LinearModel[RegressionFit], RegressionParams, Regres
         columns = summary.predictionCol, summary.labelCol, summary.featuresCol
         numbers = [0.0] if variances is None else variances.tolist(), summary.objectiveHistory
         if stock_twins.n_arguments(stock, name) == 7:  # in older Sparks, it keeps a model
-            rest = [self._twin(predictionCol=summary.predictionCol), *numbers]
+            rest = [self._in_mllib(predictionCol=summary.predictionCol), *numbers]
         else:
             has_intercept = self.getFitIntercept()
             estimates = self._fitted.coefficients[0].tolist() + [self.intercept] * has_intercept
@@ -221,15 +222,11 @@ class LogisticModel(
             scored = scored.withColumn(name, bridge.column(self.getPredictionCol()))
         return self._with_labels(scored, self.labels, self.labelType)
 
-    def _scored_in_jvm(self, dataset: DataFrame, name: str, results: list[Result]) -> DataFrame:
+    def _twin(self, name: str) -> Twin:
         if self._fitted.is_multinomial:
-            return super()._scored_in_jvm(dataset, name, results)
-
-        def of_margin(margin: Column) -> list[Column]:
-            is_second = margin > self._fitted.margin_cut(self._values())
-            return [*of_log_odds(margin)[0], is_second.cast("double")]
-
-        return jvm_scoring.transform(dataset, name, self._fitted, results, of_margin)
+            stock: Any = self._in_mllib()
+            return jvm_scoring.multinomial(name, self._fitted, stock._java_obj)
+        return jvm_scoring.binomial(name, self._fitted, self._fitted.margin_cut(self._values()))
 
     def _jvm_arguments(self) -> Sequence[Any]:
         multinomial = self._fitted.is_multinomial

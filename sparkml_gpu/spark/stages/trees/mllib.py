@@ -13,7 +13,7 @@ from pyspark.sql import Column, DataFrame, functions
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.tree_data import RawRows
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.spark.columns import bridge, checks, inputs
+from sparkml_gpu.spark.columns import bridge, inputs, twins
 from sparkml_gpu.spark.columns.results import Result
 from sparkml_gpu.spark.stages.trees import jvm_scoring
 from sparkml_gpu.spark.stages.trees.estimators import M, TreeEstimator
@@ -48,10 +48,13 @@ class CartModel(TreeModel, CartParams):
     def _with_outputs(self, dataset: DataFrame, outputs: Sequence[Output] = ()) -> DataFrame:
         own, model = self._outputs(), self._ensemble
         is_plain = not (outputs or own[1:] or model.features.types or self.isSet("featuresCols"))
-        if is_plain and jvm_scoring.suits(model, bool(self._setting("thresholds"))):
+        thresholds = self._setting("thresholds")
+        if is_plain and jvm_scoring.suits(model, bool(thresholds)):
             field = bridge.find_field(dataset, self.getFeaturesCol(), "featuresCol")
-            if checks.may_stay_in_jvm(dataset, field, self.getDevice()):
-                return jvm_scoring.transform(dataset, field.name, model, own[0])
+            if twins.may_stay_in_jvm(dataset, field, self.getDevice()):
+                make = partial(jvm_scoring.twin, field.name, model, own[0])
+                twin = twins.kept(model, (field.name, repr(thresholds)), make)
+                return twins.transform(dataset, twin, own[0].results)
         return super()._with_outputs(dataset, outputs)
 
 

@@ -1,0 +1,59 @@
+"""Results that MLlib's code computes from our numbers, without leaving classic Spark's JVM."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+from uuid import uuid4
+from weakref import WeakKeyDictionary
+
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql.types import StructField
+
+from sparkml_gpu.spark.columns import bridge
+from sparkml_gpu.spark.columns.results import Result, named
+from sparkml_gpu.spark.session import classic, compat, fences, jvm_calls
+
+_VALUE = f"twin_{uuid4().hex}"
+
+
+class Twin(NamedTuple):
+    value: Column
+    results: Sequence[Column] = ()  # made from `value()`; none if it is the only result
+    needs_fence: bool = False  # even on a Spark that keeps costly steps out of filters
+
+
+# Building a twin costs as much as scoring a million rows.
+_kept: WeakKeyDictionary[object, tuple[Hashable, Twin]] = WeakKeyDictionary()
+
+
+def may_stay_in_jvm(frame: DataFrame, field: StructField, device: str) -> bool:
+    is_wanted = isinstance(field.dataType, VectorUDT) and device.lower() != "cuda"
+    return is_wanted and classic.is_classic(frame) and jvm_calls.are_possible()
+
+
+def value() -> Column:
+    return functions.col(_VALUE)
+
+
+def kept(owner: object, settings: Hashable, make: Callable[[], Twin]) -> Twin:
+    """`settings` are all that `make` depends on, besides the numbers of `owner`."""
+    found = _kept.get(owner)
+    if found is None or found[0] != settings:
+        found = _kept[owner] = settings, make()
+    return found[1]
+
+
+def transform(frame: DataFrame, twin: Twin, results: Sequence[Result]) -> DataFrame:
+    """The value is computed once for a row, whatever the query. Unnamed results are left out."""
+    bridge.require_new_columns(frame, [result.name for result in results if result.name])
+
+    def wanted(columns: Sequence[Column]) -> list[Column]:
+        return [named(*pair) for pair in zip(columns, results, strict=True) if pair[1].name]
+
+    is_fenced = twin.needs_fence or compat.copies_costly_steps_into_filters(frame.sparkSession)
+    if not (is_fenced or twin.results):
+        return frame.select("*", *wanted([twin.value]))
+    found = frame.withColumn(_VALUE, twin.value)
+    if is_fenced:
+        found = fences.kept_once(found, _VALUE)
+    return found.select("*", *wanted(twin.results or [value()])).drop(_VALUE)

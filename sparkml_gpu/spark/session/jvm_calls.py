@@ -1,0 +1,114 @@
+"""Columns that call a JVM object's method from classic Spark's generated code.
+
+Unlike a UDF, such a call boxes no number and passes through no encoder.
+"""
+
+import functools
+from typing import Any
+
+import pyspark
+from py4j.protocol import Py4JError
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, functions
+from pyspark.sql.types import ArrayType, ByteType, IntegerType
+
+from sparkml_gpu.spark.session.catalyst import EXPRESSIONS
+
+VECTOR = "org.apache.spark.ml.linalg.Vector"
+_CONVERTER = "org.apache.spark.sql.classic.ExpressionUtils"
+
+
+@functools.cache
+def are_possible() -> bool:
+    """A vendor's Spark may have changed these classes, or hide them."""
+    try:
+        as_object(_wrapped(functions.lit(None)))
+    except (Py4JError, TypeError):
+        return False
+    return True
+
+
+def constant(value: Any, jvm_class: str) -> Column:
+    """It travels with each query. `jvm_class` has the methods that are to be called."""
+    return _column(_find(EXPRESSIONS + "Literal").fromObject(value, _type(jvm_class)))
+
+
+def call(target: Column, method: str, result: str, *arguments: Column) -> Column:
+    """Null if an argument is. `result` is "double", "integer", "vector" or a JVM class."""
+    invoke = _find(EXPRESSIONS + "objects.Invoke")
+    given = _sequence(*map(_expression, arguments))
+    return _column(
+        invoke(_expression(target), method, _type(result), given, _sequence(), True, True, True)
+    )
+
+
+def as_object(vector: Column) -> Column:
+    """What MLlib's methods take. It can only be an argument, never a column of a frame."""
+    return call(_codec(), "deserialize", VECTOR, vector)
+
+
+def as_column(vector_object: Column) -> Column:
+    return call(_codec(), "serialize", "vector", vector_object)
+
+
+def dense_vector(values: Column) -> Column:
+    """As `array_to_vector`, for doubles of which none is null."""
+    return _wrapped(functions.struct(*_dense_head(), values))
+
+
+@functools.cache
+def _dense_head() -> list[Column]:
+    cells = (1, ByteType()), (None, IntegerType()), (None, ArrayType(IntegerType()))
+    return [functions.lit(cell).cast(kind) for cell, kind in cells]
+
+
+def _wrapped(fields: Column) -> Column:
+    """The opposite of `unwrap_udt`, which Spark lacks: an identity that has the vector's type."""
+    rest = [_sequence(_expression(fields)), _sequence(), True, True, True]
+    if not _is_spark_3():
+        rest.append(_find("scala.Option").empty())
+    invoke = _find(EXPRESSIONS + "objects.StaticInvoke")
+    return _column(invoke(_loaded("java.util.Objects"), _type("vector"), "requireNonNull", *rest))
+
+
+@functools.cache
+def _codec() -> Column:
+    return constant(_type("vector"), f"{VECTOR}UDT")
+
+
+@functools.cache
+def _type(name: str) -> Any:
+    if "." in name:
+        return _find("org.apache.spark.sql.types.ObjectType")(_loaded(name))
+    text = VectorUDT().json() if name == "vector" else f'"{name}"'
+    return _find("org.apache.spark.sql.types.DataType").fromJson(text)
+
+
+def _expression(column: Column) -> Any:
+    held: Any = column._jc
+    return held.expr() if _is_spark_3() else _find(_CONVERTER).expression(held)
+
+
+def _column(expression: Any) -> Column:
+    if _is_spark_3():
+        return Column(_find("org.apache.spark.sql.Column")(expression))
+    return Column(_find(_CONVERTER).column(expression))
+
+
+def _sequence(*items: Any) -> Any:
+    return _find("org.apache.spark.api.python.PythonUtils").toSeq(items)
+
+
+@functools.cache
+def _loaded(jvm_class: str) -> Any:
+    return _find("java.lang.Class").forName(jvm_class)
+
+
+@functools.cache
+def _find(name: str) -> Any:
+    gateway: Any = pyspark.SparkContext._gateway
+    return getattr(gateway.jvm, name)
+
+
+def _is_spark_3() -> bool:
+    return pyspark.__version__.startswith("3.")
