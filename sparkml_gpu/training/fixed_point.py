@@ -2,6 +2,7 @@
 
 import math
 import operator
+from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -35,14 +36,14 @@ class Magnitude(NamedTuple):
 
     @classmethod
     def of_tally(cls, tally: HostArray) -> "Magnitude":
-        found = tally[1:].nonzero()[0] + 1  # slot 0 has zeros and subnormals
+        found = (tally[1:] != 0).nonzero()[0] + 1  # slot 0 has zeros and subnormals
         if tally[-1] or not len(found):
             return cls(math.inf if tally[-1] else 0.0, math.inf, 0.0, math.inf)
         slots, amounts = found.tolist(), tally[found].tolist()
         total, unit = sum(map(operator.lshift, amounts, slots)), 1 << (1022 + TALLY_BITS)
         # Within a factor of two, a slot's amount counts its values.
         share = sum(amounts) * _FAINT_PERCENT // 100
-        faint = slots[sum(below <= share for below in accumulate(amounts))]
+        faint = slots[bisect_right(list(accumulate(amounts)), share)]
         powers = (2.0 ** (slot - 1023) for slot in (slots[0], slots[-1], faint))
         return cls(total / unit if total < unit << 1023 else math.inf, *powers)
 

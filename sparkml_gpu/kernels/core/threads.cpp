@@ -16,7 +16,7 @@
 namespace {
 
 constexpr i64 MICROSECONDS_BETWEEN_ASKS = 100'000;
-constexpr i64 MICROSECONDS_AWAKE = 300;  // spans the Python between two kernels of a small tree
+constexpr i64 MICROSECONDS_AWAKE = 1000;  // spans the Python between two small trees
 
 i64 microseconds() {
   using namespace std::chrono;
@@ -156,4 +156,21 @@ void Threads::each(i64 n_tasks, const std::function<void(i64, i64)>& work) const
   Job job{work, n_tasks, std::min(count, n_tasks)};
   pool->run(job);
   if (job.error) std::rethrow_exception(job.error);
+}
+
+void Threads::each_from_home(i64 n_tasks, const std::function<void(i64, i64)>& work) const {
+  const i64 n_shares = at_most(n_tasks).count;
+  struct alignas(64) Share {
+    std::atomic<i64> n_taken{0};
+  };
+  std::vector<Share> shares(n_shares);
+  each(n_shares, [&](i64, i64 thread) {
+    for (i64 turn = 0; turn < n_shares; ++turn) {
+      const i64 share = (thread + turn) % n_shares;
+      const i64 first = n_tasks * share / n_shares, stop = n_tasks * (share + 1) / n_shares;
+      for (i64 task; (task = first + shares[share].n_taken++) < stop; work(task, thread)) {
+        check_interrupt();
+      }
+    }
+  });
 }

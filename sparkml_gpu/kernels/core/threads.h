@@ -30,6 +30,10 @@ struct Threads {
   // them in order as they fall free, so a result must not depend on which one ran what.
   void each(i64 n_tasks, const std::function<void(i64 task, i64 thread)>& work) const;
 
+  // As `each`, but a thread begins with its own run of the tasks. From call to call it then works
+  // on the same share of small data, which is still in its cache.
+  void each_from_home(i64 n_tasks, const std::function<void(i64 task, i64 thread)>& work) const;
+
   // Runs work(start, stop, thread) over [0, size), in runs of `grain`.
   template <typename Work>
   void spread(i64 size, i64 grain, Work work) const {

@@ -1,17 +1,12 @@
 // Adds the rows of one task of histograms.cpp to their cells.
 #pragma once
-#include "views.h"
+#include "narrow_rows.h"
 
 namespace {
 
-constexpr i64 TILE_ROWS = 512;
-constexpr i64 BLOCK_BYTES =
-    64;                       // of a row's bins: a cache line, and a histogram that stays in the L2
+// Of a row's bins: a cache line, and a histogram that stays in the L2.
+constexpr i64 BLOCK_BYTES = 64;
 constexpr i64 RUN_ROWS = 16;  // that are summed between two bursts of prefetches
-constexpr u64 HALF_WORD = 1ull << 31;
-
-// Sums wrap, where signed ones would be undefined.
-typedef u64 Pair __attribute__((vector_size(16), aligned(8)));
 
 // Some features of some rows of one node.
 struct Task {
@@ -50,13 +45,6 @@ struct Fetcher {
     }
   }
 };
-
-// Stays in a register as it is. What GCC would make of it takes twice the instructions.
-template <typename T>
-FORMULA T opaque(T value) {
-  asm("" : "+r"(value));
-  return value;
-}
 
 // Sums some neighbouring features of a tile, whose cells together fit in the L1 cache.
 template <int LANES, bool PLANES, typename Bin, typename Cell>
@@ -112,11 +100,16 @@ class DenseAdder {
     const i64 n_used = summand.row_planes ? n_planes_ - summand.plane : 1;
     // For fewer rows, moving the words would cost more than they save.
     const bool may_pack = task.range.size() * n_lanes_ > 4 * n_used * n_cells;
+    const Pair* pairs = reinterpret_cast<const Pair*>(summand.pairs.data);
+    const u32 *top = rows + task.range.start, *end = rows + task.range.stop;
+    if constexpr (sizeof(Bin) == 1) {
+      if (may_pack && !summand.row_planes && are_neighbours()) {
+        top = add_narrow(top, end, pairs, target);
+      }
+    }
     if (may_pack && i64(packed_.size()) < n_used * n_cells) packed_.resize(n_used * n_cells);
 
-    const Pair* pairs = reinterpret_cast<const Pair*>(summand.pairs.data);
     const char* first_bin = reinterpret_cast<const char*>(by_row_.data + features_[0]);
-    const u32 *top = rows + task.range.start, *end = rows + task.range.stop;
     const i64 row_bytes = by_row_.shape[1] * sizeof(Bin);
     Fetcher{top, end, first_bin, row_bytes, 32, pairs}.fetch();
     Pair held = {0, 0};  // the magnitudes in `packed_`
@@ -135,12 +128,12 @@ class DenseAdder {
         continue;
       }
       if (std::max(held[0] + more[0], held[1] + more[1]) >= HALF_WORD) {
-        unpack(target, n_used), held = Pair{0, 0};
+        unpack(target, n_used, packed_starts_), held = Pair{0, 0};
       }
       held += more;
       add_tile(tile_.packed, packed_.data(), packed_starts_, n_cells, n_used, fetcher);
     }
-    if (held[0] | held[1]) unpack(target, n_used);
+    if (held[0] | held[1]) unpack(target, n_used, packed_starts_);
   }
 
  private:
@@ -152,6 +145,38 @@ class DenseAdder {
   i64 n_lanes_, features_[MOST_LANES], starts_[MOST_LANES], packed_starts_[MOST_LANES + 1];
   std::vector<u64> packed_;  // zeros, but within `add`
   Tile tile_;
+  NarrowRows narrow_;
+
+  bool are_neighbours() const { return features_[n_lanes_ - 1] - features_[0] < n_lanes_; }
+
+  // Returns the first row that it has not added: it gives up where amounts prove too large.
+  const u32* add_narrow(const u32* top, const u32* end, const Pair* pairs, Target target) {
+    if (Packer sample; sample.pack(pairs[*top]), !sample.fits()) return top;
+    i64 starts[MOST_LANES + 1];
+    for (i64 k = 0; k <= n_lanes_; ++k) starts[k] = k * NarrowRows::STRIDE;
+    for (i64 k = 0; k < n_lanes_; ++k) require(n_cells_of(k) <= NarrowRows::STRIDE);
+    if (i64(packed_.size()) < starts[n_lanes_]) packed_.resize(starts[n_lanes_]);
+    Pair held = {0, 0};
+    const u32* done = top;
+    for (i64 n_tiles = 1; top < end; ++n_tiles) {
+      if (n_tiles % 256 == 0) check_interrupt();
+      const i64 ahead = end - top > NarrowRows::ROWS_AHEAD ? NarrowRows::ROWS_AHEAD : 0;
+      const i64 height = std::min(TILE_ROWS, end - top - ahead);
+      const NarrowRows::Source source{by_row_.data + features_[0], by_row_.shape[1], pairs, ahead};
+      const Pair more = narrow_.add(source, top, height, n_lanes_, packed_.data());
+      top += height, held += more;
+      if (std::max(held[0], held[1]) >= HALF_WORD) {
+        std::fill_n(packed_.data(), starts[n_lanes_], 0);
+        break;
+      }
+      if (top == end || std::max(held[0] + 2 * more[0], held[1] + 2 * more[1]) >= HALF_WORD) {
+        unpack(target, 1, starts), held = Pair{0, 0}, done = top;
+      }
+    }
+    return done;
+  }
+
+  i64 n_cells_of(i64 lane) const { return packed_starts_[lane + 1] - packed_starts_[lane]; }
 
   Bin* lane(i64 number) {
     return reinterpret_cast<Bin*>(tile_.words[number / PER_WORD]) + number % PER_WORD;
@@ -175,8 +200,7 @@ class DenseAdder {
   void gather(const u32* rows, const Pair* pairs, const u16* row_planes, i64 n_used) {
     const i64 n_words = (n_lanes_ + PER_WORD - 1) / PER_WORD, row_size = by_row_.shape[1],
               height = tile_.height;
-    if (features_[n_lanes_ - 1] - features_[0] < n_lanes_ &&
-        features_[0] + n_words * PER_WORD <= row_size) {
+    if (are_neighbours() && features_[0] + n_words * PER_WORD <= row_size) {
       gather_words<BLOCK_BYTES / 8>(rows, pairs, n_words);
     } else {
       for (i64 i = 0; i < height; ++i) tile_.pairs[i] = pairs[rows[i]];
@@ -194,26 +218,18 @@ class DenseAdder {
 
   // Returns the tile's two sums of magnitudes, or more where they are too large to be packed.
   Pair pack() {
-    return vectorised([&] {
-      const i64* amounts = reinterpret_cast<const i64*>(tile_.pairs);
-      const auto magnitude = [](i64 amount) { return amount < 0 ? -u64(amount) : u64(amount); };
-      u64 firsts = 0, seconds = 0, all_bits = 0;
-      for (i64 i = 0, height = tile_.height; i < height; ++i) {
-        const i64 one = amounts[2 * i], other = amounts[2 * i + 1];
-        tile_.packed[i] = (u64(one) << 32) + u64(other);
-        firsts += magnitude(one), seconds += magnitude(other),
-            all_bits |= magnitude(one) | magnitude(other);
-      }
-      return all_bits < HALF_WORD ? Pair{firsts, seconds} : Pair{HALF_WORD, HALF_WORD};
-    });
+    Packer packer;
+    for (i64 i = 0, height = tile_.height; i < height; ++i)
+      tile_.packed[i] = packer.pack(tile_.pairs[i]);
+    return packer.magnitudes(tile_.packed, tile_.height);
   }
 
-  void unpack(Target target, i64 n_used) {
+  void unpack(Target target, i64 n_used, const i64* word_starts) {
     for (i64 plane = 0; plane < n_used; ++plane) {
       for (i64 k = 0; k < n_lanes_; ++k) {
-        u64* words = packed_.data() + plane * packed_starts_[n_lanes_] + packed_starts_[k];
+        u64* words = packed_.data() + plane * word_starts[n_lanes_] + word_starts[k];
         u64* sums = reinterpret_cast<u64*>(target.cells + plane * target.plane_size + starts_[k]);
-        vectorised([=, size = packed_starts_[k + 1] - packed_starts_[k]] {
+        vectorised([=, size = n_cells_of(k)] {
 #pragma GCC ivdep
           for (i64 i = 0; i < size; ++i) {
             const u64 biased =

@@ -32,17 +32,21 @@ void sum_squares(Threads threads, Summand summand, Partition rows, NodeTable tab
       double squared[TILE_ROWS], weights[TILE_ROWS];
       const u32* own = &rows.rows[top];
       const i64* pairs = summand.pairs.data;
+      i64 gathered[TILE_ROWS][2];
       for (i64 i = 0; i < height; ++i) {
-        squared[i] = double(pairs[2 * i64(own[i])]);
-        weights[i] = double(pairs[2 * i64(own[i]) + 1]);
+        memcpy(gathered[i], pairs + 2 * i64(own[i]), sizeof gathered[i]);
       }
+      vectorised([&gathered, &squared, &weights, height] {
+        for (i64 i = 0; i < height; ++i)
+          squared[i] = double(gathered[i][0]), weights[i] = double(gathered[i][1]);
+      });
       for (i64 i = 0; own_rule.criterion != NEWTON && i < height; ++i) {
         const double first = squared[i], second = weights[i];
         require(summand.plane_of(own[i]) < table.n_planes);
         squared[i] = spread.square_of(first, second, summand.plane_of(own[i]));
         weights[i] = spread.weight_in(first, second);
       }
-      sum = vectorised<AVX2>(
+      sum = vectorised(
           [&squared, &weights, spread, sum, height, newton = own_rule.criterion == NEWTON] {
             for (i64 i = 0, size = newton ? height : 0; i < size; ++i) {
               squared[i] = spread.of_gradient(squared[i], weights[i]);

@@ -83,6 +83,14 @@ struct Evidence {
     padding = padding > 0 ? padding : 0.0;
   }
 
+  // A hessian below which `take` and `category_key` both pass a category over, or 0.
+  FORMULA i64 least_weight(i64 n_bins) const {
+    const SplitRule& rule = node.rule;
+    const double least = 0.99 * rule.min_category_hessian / rule.hessian_unit / 4 - row_weight;
+    const bool applies = rule.criterion == NEWTON && n_bins > rule.few_categories;
+    return applies && least > 0 && least < 0x1p62 ? i64(least) : 0;
+  }
+
   // A category that is a little too light to be ordered still counts, as weights may follow the
   // label.
   FORMULA void take(const i64* pair, i64 n_cells, i64 n_bins) {

@@ -210,16 +210,20 @@ void quantise(Threads threads, Array<const i64, 2> floats, double gradient_scale
   require(floats.shape[1] == 2 && pairs.has_shape(n_rows, 2) && sums.size() == 2);
   require(!draws || draws->size() == n_rows);
   threads.spread(n_rows, grain(), [&](i64 start, i64 stop, i64) {
-    u64 gradient_sum = 0, hessian_sum = 0;
-    const i64* source = floats.data;
-    const u8* all_copies = data_or_null(draws);
-    for (i64 row = start, *target = pairs.data; row < stop; ++row) {
-      const u64 copies = all_copies ? all_copies[row] : 1;
-      const u64 gradient = fixed_gradient(float_of(source[2 * row]), gradient_scale) * copies;
-      const u64 hessian = fixed_hessian(float_of(source[2 * row + 1]), hessian_scale) * copies;
-      target[2 * row] = i64(gradient), target[2 * row + 1] = i64(hessian);
-      gradient_sum += gradient, hessian_sum += hessian;
-    }
+    const auto [gradient_sum, hessian_sum] = vectorised(
+        [=, source = floats.data, target = pairs.data, all_copies = data_or_null(draws)] {
+          u64 first = 0, second = 0;
+#pragma GCC ivdep
+          for (i64 row = start; row < stop; ++row) {
+            const u64 copies = all_copies ? all_copies[row] : 1;
+            const u64 gradient = fixed_gradient(float_of(source[2 * row]), gradient_scale) * copies;
+            const u64 hessian =
+                fixed_hessian(float_of(source[2 * row + 1]), hessian_scale) * copies;
+            target[2 * row] = i64(gradient), target[2 * row + 1] = i64(hessian);
+            first += gradient, second += hessian;
+          }
+          return std::pair(first, second);
+        });
     __atomic_fetch_add(&sums[0], gradient_sum, __ATOMIC_RELAXED);
     __atomic_fetch_add(&sums[1], hessian_sum, __ATOMIC_RELAXED);
   });

@@ -13,6 +13,12 @@ struct Request {
   Array<const i64> nodes;
   Maybe<const u8, 2> allowed;
   Array<i64, 4> histograms;
+
+  i64 n_rows() const {
+    i64 total = 0;
+    for (i64 node : nodes) total += rows.of(node).size();
+    return total;
+  }
 };
 
 // Blocks of `width` features. A node is cut into runs of rows only as far as the threads need it.
@@ -20,8 +26,7 @@ std::vector<Task> plan(const Request& request, i64 width, double values_a_row) {
   const Span& span = request.span;
   const i64 n_blocks = (span.stop - 1) / width - span.first / width + 1,
             n_threads = request.threads.count;
-  i64 n_rows = 0;
-  for (i64 node : request.nodes) n_rows += request.rows.of(node).size();
+  const i64 n_rows = request.n_rows();
   const double merged = double(request.histograms[0].size()) * double(grain()) / 1024;
   const i64 longest =
       n_threads == 1 ? n_rows
@@ -46,8 +51,24 @@ std::vector<Task> plan(const Request& request, i64 width, double values_a_row) {
   return tasks;
 }
 
+// On few rows, moving histograms between caches would cost as much as summing them. So each thread
+// sums the features that it is going to search.
+std::vector<Task> plan_by_features(const Request& request) {
+  const i64 n_features = request.span.stop - request.span.first, n_shares = request.threads.count;
+  std::vector<Task> tasks;
+  for (i64 share = 0; share < n_shares; ++share) {
+    const i64 first = request.span.first + n_features * share / n_shares,
+              stop = request.span.first + n_features * (share + 1) / n_shares;
+    for (i64 slot = 0; slot < request.nodes.size(); ++slot) {
+      tasks.push_back({slot, first, stop, request.rows.of(request.nodes[slot]), false});
+    }
+  }
+  return tasks;
+}
+
 template <typename Adder, typename Bins>
-void run(const Request& request, const Bins& bins, const std::vector<Task>& tasks) {
+void run(const Request& request, const Bins& bins, const std::vector<Task>& tasks,
+         bool from_home = false) {
   const Span& span = request.span;
   const i64 n_planes = request.histograms.shape[1];
   const Threads threads = request.threads.at_most(i64(tasks.size()));
@@ -55,7 +76,7 @@ void run(const Request& request, const Bins& bins, const std::vector<Task>& task
   std::vector<std::vector<u64>> spares(threads.count);
   std::vector<bool> begun(request.nodes.size() * (span.stop - span.first));
   std::mutex merging;
-  threads.each(i64(tasks.size()), [&](i64 number, i64 thread) {
+  const auto work = [&](i64 number, i64 thread) {
     const Task& task = tasks[number];
     const u8* allowed = request.allowed ? (*request.allowed)[task.slot].data : nullptr;
     const i64 edge = span.cell(task.first), n_cells = span.cell(task.stop) - edge;
@@ -88,7 +109,9 @@ void run(const Request& request, const Bins& bins, const std::vector<Task>& task
       for (i64 i = 0, size = has_sums ? n_cells : 0; i < size; ++i) sums[i] += own[i];
     }
     has_sums = true;
-  });
+  };
+  from_home ? threads.each_from_home(i64(tasks.size()), work)
+            : threads.each(i64(tasks.size()), work);
 }
 
 template <typename Bin>
@@ -96,8 +119,13 @@ void build(const Request& request, const DenseBins<const Bin>& bins) {
   const Span& span = request.span;
   require(bins.by_row.length() == request.rows.n_rows() &&
           bins.by_row.shape[1] >= span.layout.n_features());
-  run<DenseAdder<Bin>>(request, bins,
-                       plan(request, BLOCK_BYTES / sizeof(Bin), double(span.stop - span.first)));
+  const i64 width = BLOCK_BYTES / sizeof(Bin), n_features = span.stop - span.first,
+            n_threads = request.threads.count;
+  const bool is_small = n_threads > 1 && request.n_rows() <= 2 * grain() * request.nodes.size() &&
+                        4 * n_threads <= n_features && n_features <= width * n_threads;
+  run<DenseAdder<Bin>>(
+      request, bins,
+      is_small ? plan_by_features(request) : plan(request, width, double(n_features)), is_small);
 }
 
 void build(Request request, const SparseBins& bins) {

@@ -56,15 +56,19 @@ template <typename Bin>
 void mark_left(const DenseBins<const Bin>& bins, const BinRoute& route, const u32* rows, i64 size,
                u8* left) {
   const Bin* column = bins.by_feature[route.feature].data;
-  Bin own[PIECE_ROWS];
-#pragma GCC unroll 4
-  for (i64 i = 0; i < size; ++i) own[i] = column[rows[i]];
   if (const i64* mask = route.mask) {
-    return vectorised<AVX2>([&own, mask, left, size] {
-      for (i64 i = 0; i < size; ++i) left[i] = has_bit(mask, 0, own[i]);
-    });
+    for (i64 i = 0; i < size; ++i) left[i] = has_bit(mask, 0, column[rows[i]]);
+    return;
   }
-  vectorised([&own, route, left, size] {
+  Bin gathered[PIECE_ROWS];
+  const Bin* own = column + rows[0];
+  if (rows[size - 1] - rows[0] != size - 1) {
+#pragma GCC unroll 8
+    for (i64 i = 0; i < size; ++i) gathered[i] = column[rows[i]];
+    own = gathered;
+  }
+  vectorised([own, route, left, size] {
+#pragma GCC ivdep
     for (i64 i = 0; i < size; ++i) left[i] = route.below_threshold(own[i]);
   });
 }
@@ -118,6 +122,26 @@ FOR_AVX2 i64 deal_eights(const u32* rows, const u8* flags, u32*& left, const u32
   left = low, right = high;
   return i;
 }
+
+FOR_AVX512 i64 deal_sixteens(const u32* rows, const u8* flags, i64 size, u32*& left, u32*& right) {
+  i64 i = 0;
+  u32 *low = left, *high = right;
+  for (; i + 16 <= size; i += 16) {
+    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(flags + i));
+    const __mmask16 lefts = _mm_test_epi8_mask(bytes, bytes);
+    const __m512i own = _mm512_loadu_si512(rows + i);
+    const int n_left = __builtin_popcount(lefts);
+    __builtin_prefetch(rows + i + 256), __builtin_prefetch(low + 128, 1),
+        __builtin_prefetch(high + 128, 1);
+    _mm512_mask_storeu_epi32(low, __mmask16((1 << n_left) - 1),
+                             _mm512_maskz_compress_epi32(lefts, own));
+    _mm512_mask_storeu_epi32(high, __mmask16(0xFFFF >> n_left),
+                             _mm512_maskz_compress_epi32(__mmask16(~lefts), own));
+    low += n_left, high += 16 - n_left;
+  }
+  left = low, right = high;
+  return i;
+}
 #endif
 
 void deal(const Piece& piece, const u8* flags, u32* all_rows) {
@@ -125,7 +149,9 @@ void deal(const Piece& piece, const u8* flags, u32* all_rows) {
   u32 *left = all_rows + piece.left, *right = all_rows + piece.right;
   i64 i = 0;
 #ifdef __x86_64__
-  if (instruction_set() >= AVX2) {
+  if (instruction_set() == AVX512) {
+    i = deal_sixteens(rows, flags, piece.range.size(), left, right);
+  } else if (instruction_set() == AVX2) {
     i = deal_eights(rows, flags, left, left + piece.n_left, right,
                     right + piece.range.size() - piece.n_left);
   }
@@ -210,8 +236,10 @@ void add_leaf_values(Threads threads, Partition rows, Array<const i64> leaves,
     const double value = values[piece.slot];
     double* sums = margins.data;
     for (const u32 *row = &rows.rows[piece.range.start], *end = row + piece.range.size(); row < end;
-         ++row)
+         ++row) {
+      __builtin_prefetch(sums + *std::min(row + 64, end - 1), 1);
       sums[*row] += value;
+    }
   });
 }
 

@@ -8,6 +8,7 @@
 namespace {
 
 constexpr double SLACK = 0x1p-44;  // more than all the rounding in `mark_hopeful` and in a gain
+constexpr i64 UNTESTED = -1;
 
 // One feature's cells in one node. Planes are `plane_size` pairs apart.
 struct Cells {
@@ -33,28 +34,31 @@ class Searcher {
     if (!may_split(node)) return;
     if (!squares || layout_.kinds[feature] != CATEGORICAL ||
         cells.n_bins <= rule_.spared_categories) {
-      return find_split(node, feature, cells, false, record);
+      return find_split(node, feature, cells, UNTESTED, record);
     }
     Evidence evidence(node + TOTALS, squares, rule_);
-    for (i64 i = 0, n_filled = list_filled(cells); i < n_filled; ++i) {
+    const i64 n_listed = list_from(cells, evidence.least_weight(cells.n_bins));
+    for (i64 i = 0; i < n_listed; ++i) {
       evidence.take(cells[steps_[i]], cells.plane_size, cells.n_bins);
     }
     evidence.take(cells[cells.n_bins], cells.plane_size, cells.n_bins);
     if (evidence.beyond_chance(1.0) == 0) return;
     own_.assign(table_.record_size(), 0);
-    find_split(node, feature, cells, true, own_.data());
+    find_split(node, feature, cells, n_listed, own_.data());
     const double gain = evidence.beyond_chance(float_of(own_[GAIN]));
     own_[GAIN] = bits_of(gain);
     if (gain > float_of(record[GAIN])) std::copy(own_.begin(), own_.end(), record);
   }
 
-  void find_split(const i64* node, i64 feature, Cells cells, bool tested, i64* record) {
+  // If the feature was tested against chance, `steps_` has `n_listed` categories that may count.
+  void find_split(const i64* node, i64 feature, Cells cells, i64 n_listed, i64* record) {
+    const bool tested = n_listed != UNTESTED;
     const bool categorical = layout_.kinds[feature] == CATEGORICAL;
     require(!categorical || cells.n_bins < 64 * table_.mask_words());
     const bool unordered =
         categorical && rule_.criterion != NEWTON && layout_.n_codes(feature) <= rule_.max_unordered;
     ordered_ = categorical && !unordered;
-    if (ordered_) order_categories(cells, node + TOTALS);
+    if (ordered_) order_categories(cells, tested ? n_listed : list_filled(cells), node + TOTALS);
     const bool better = rule_.criterion == NEWTON ? by_gradients(node, feature, cells, record)
                         : table_.n_planes == 1
                             ? by_classes<2>(node, feature, cells, unordered, record)
@@ -97,9 +101,19 @@ class Searcher {
     return size;
   }
 
-  void order_categories(Cells cells, const i64* total) {
+  // As `list_filled`, but it may leave out bins below `least_weight`, if that is positive.
+  i64 list_from(Cells cells, i64 least_weight) {
+    if (least_weight <= 0) return list_filled(cells);
+    if (i64(steps_.size()) <= cells.n_bins) steps_.resize(cells.n_bins + 1);
+    i64 *steps = steps_.data(), size = 0;
+    for (i64 bin = 0; bin < cells.n_bins; ++bin)
+      steps[size] = bin, size += cells[bin][1] >= least_weight;
+    return size;
+  }
+
+  void order_categories(Cells cells, i64 n_listed, const i64* total) {
     order_.clear();
-    for (i64 i = 0, n_filled = list_filled(cells); i < n_filled; ++i) {
+    for (i64 i = 0; i < n_listed; ++i) {
       double key;
       if (category_key(cells[steps_[i]], cells.plane_size, cells.n_bins, total, rule_, key)) {
         order_.emplace_back(key, steps_[i]);
@@ -172,8 +186,12 @@ class Searcher {
       typedef i64 Pair __attribute__((vector_size(16), aligned(8)));
       Pair sum = {0, 0}, *running = reinterpret_cast<Pair*>(running_.data());
       const Pair* pairs = reinterpret_cast<const Pair*>(cells.pairs);
-#pragma GCC unroll 4
-      for (i64 i = 0; i < size; ++i) running[i] = sum += pairs[i];
+      i64 i = 0;
+      for (; i + 2 <= size; i += 2) {  // two cells a step, as each step waits for the last
+        const Pair first = pairs[i], both = first + pairs[i + 1];
+        running[i] = sum + first, running[i + 1] = sum += both;
+      }
+      if (i < size) running[i] = sum + pairs[i];
       const double score = (judge.parent + best.gain) * (1 - SLACK);
       bool any = mark_hopeful(size, total, {}, score, true);
       if (!missing.empty()) any |= mark_hopeful(size, total, missing, score, false);
@@ -182,6 +200,9 @@ class Searcher {
     const i64* hopeful = hopeful_.data();
     if (filtered && n_planes == 1) {
       for (i64 step = 0; step < size; ++step) {
+        while (step + 4 < size &&
+               (hopeful[step] | hopeful[step + 1] | hopeful[step + 2] | hopeful[step + 3]) >= 0)
+          step += 4;
         if (hopeful[step] < 0 && cells[step][1]) {
           judge.offer({running_[2 * step], running_[2 * step + 1], 0}, step, best);
         }
@@ -275,14 +296,15 @@ void search(Threads threads, Array<const i64, 4> built, std::optional<Kept> pare
   require((!siblings || siblings->has_shape(n_built, n_planes, n_cells, 2)) &&
           (!directions || directions->size() == n_features));
 
+  threads = threads.at_most(4 * built.size() / grain());
+  const i64 block_cells = n_cells / (threads.count * (1 + n_cells / (threads.count * grain())));
   std::vector<i64> edges = {span.first};
   for (i64 feature = span.first + 1; feature <= span.stop; ++feature) {
-    if (feature == span.stop || span.cell(feature) - span.cell(edges.back()) >= grain()) {
+    if (feature == span.stop || span.cell(feature) - span.cell(edges.back()) >= block_cells) {
       edges.push_back(feature);
     }
   }
   const i64 n_blocks = i64(edges.size()) - 1;
-  threads = threads.at_most(built.size() / grain());
   struct Room {
     Searcher searcher;
     std::vector<i64> records, sibling;
@@ -290,8 +312,8 @@ void search(Threads threads, Array<const i64, 4> built, std::optional<Kept> pare
   std::vector<Room> rooms(threads.count,
                           {Searcher(span.layout, table, rule, data_or_null(directions)), {}, {}});
   std::mutex merging;
-  threads.each(n_built * n_blocks, [&](i64 task, i64 thread) {
-    const i64 pair = task / n_blocks, block = task % n_blocks, slot = together * pair;
+  threads.each_from_home(n_built * n_blocks, [&](i64 task, i64 thread) {
+    const i64 pair = task % n_built, block = task / n_built, slot = together * pair;
     Room& room = rooms[thread];
     room.records.assign(together * record_size, 0);
     const i64* parent = parents ? parents->at((*parent_slots)[pair]) : nullptr;

@@ -161,8 +161,9 @@ def _by_owner(
         for share in shares:
             columns = transposed(sample.values[:, share], np.float64)
             kept = (columns != 0) & wanted[share, None]
-            by_cell = np.broadcast_to(weights, kept.shape)
-            yield _Entries(np.count_nonzero(kept, axis=1), columns[kept], by_cell[kept])
+            cells = slice(None) if kept.all() else kept.ravel()
+            by_cell = np.tile(weights, len(kept))
+            yield _Entries(np.count_nonzero(kept, axis=1), columns.ravel()[cells], by_cell[cells])
         return
     stored = np.flatnonzero((sample.indices >= span.start) & (sample.indices < span.stop))
     stored = stored[(sample.values[stored] != 0) & wanted[sample.indices[stored]]]

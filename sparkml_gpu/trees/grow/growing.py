@@ -170,7 +170,7 @@ class Grower:
         """
         nodes = search.level.nodes
         growth.make_room(self._device, 2 * len(nodes))
-        search = search._replace(table=growth.table)
+        search = Search(growth.table, *search[1:])
         level, counts = self._kernels.advance(search, best, growth.n_nodes)
         n_splits = len(nodes)
         if not blind:

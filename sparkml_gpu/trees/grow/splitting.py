@@ -7,6 +7,7 @@ budget of bytes.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -142,6 +143,8 @@ class SplitFinder:
         return device.to_device(best)
 
     def _part(self, search: Search, batch: slice, offer: Offer | None) -> Search:
+        if not (offer or batch.start) and batch.stop >= len(search.level.nodes):
+            return search
         level, allowed = search.level.part(batch.start, batch.stop), None
         if offer:
             n_features = len(self.layout.features)
@@ -173,15 +176,18 @@ class SplitFinder:
 
     def _is_direct_cheaper(self, n_nodes: int, share: float) -> bool:
         """Whether summing every row costs less than subtracting half of the histograms."""
-        bins = self._data.training.bins
-        dense = isinstance(bins, DenseBins)
-        n_rows = len(bins[0])
-        n_values = n_rows * len(self.layout.features) if dense else bins[1].size
+        n_rows, n_values = self._n_rows_and_values
         n_cells = n_nodes * self._n_planes * len(self._data.layout.cells)
         direct = _ROW_COST * n_rows + share * (n_values + n_cells / 2)
         return bool(
             direct < _LIGHTER_SHARE * (_ROW_COST * n_rows + n_values) + _CELL_COST * n_cells
         )
+
+    @cached_property
+    def _n_rows_and_values(self) -> tuple[int, int]:
+        bins = self._data.training.bins
+        n_rows, dense = len(bins[0]), isinstance(bins, DenseBins)
+        return n_rows, n_rows * len(self.layout.features) if dense else bins[1].size
 
     def _no_splits(self, n_nodes: int) -> HostArray:
         return np.zeros((n_nodes, self._record_size), np.int64)
