@@ -102,6 +102,8 @@ class DenseAdder {
     const bool may_pack = task.range.size() * n_lanes_ > 4 * n_used * n_cells;
     const Pair* pairs = reinterpret_cast<const Pair*>(summand.pairs.data);
     const u32 *top = rows + task.range.start, *end = rows + task.range.stop;
+    if (n_cells == 1 && !summand.row_planes)
+      return add_to_one(top, end, pairs, target.cells[starts_[0]]);
     if constexpr (sizeof(Bin) == 1) {
       if (may_pack && !summand.row_planes && are_neighbours()) {
         top = add_narrow(top, end, pairs, target);
@@ -117,8 +119,8 @@ class DenseAdder {
       if (n_tiles % 256 == 0) check_interrupt();
       tile_.height = std::min(TILE_ROWS, i64(end - top));
       gather(top, pairs, data_or_null(summand.row_planes), n_used);
-      const Pair more = may_pack ? pack() : Pair{HALF_WORD, HALF_WORD};
-      const bool packs = std::max(more[0], more[1]) < HALF_WORD / 4;
+      const Pair more = may_pack ? pack() : HALVES.limits();
+      const bool packs = HALVES.holds(4 * more);
       const i64 widest = packs ? PER_WORD : 4, n_passes = (n_lanes_ + widest - 1) / widest;
       const u32* next = top + tile_.height;
       Fetcher fetcher{next,      next + std::min(TILE_ROWS, i64(end - next)), first_bin,
@@ -127,13 +129,13 @@ class DenseAdder {
         add_tile(tile_.pairs, target.cells, starts_, target.plane_size, n_used, fetcher);
         continue;
       }
-      if (std::max(held[0] + more[0], held[1] + more[1]) >= HALF_WORD) {
-        unpack(target, n_used, packed_starts_), held = Pair{0, 0};
+      if (!HALVES.holds(held + more)) {
+        unpack(HALVES, target, n_used, packed_starts_), held = Pair{0, 0};
       }
       held += more;
       add_tile(tile_.packed, packed_.data(), packed_starts_, n_cells, n_used, fetcher);
     }
-    if (held[0] | held[1]) unpack(target, n_used, packed_starts_);
+    if (held[0] | held[1]) unpack(HALVES, target, n_used, packed_starts_);
   }
 
  private:
@@ -147,11 +149,24 @@ class DenseAdder {
   Tile tile_;
   NarrowRows narrow_;
 
+  // A node's totals.
+  static void add_to_one(const u32* row, const u32* end, const Pair* pairs, Pair& cell) {
+    Pair sum = cell;
+    for (; row < end; ++row) {
+      if ((end - row) % (256 * TILE_ROWS) == 0) check_interrupt();
+      __builtin_prefetch(pairs + row[std::min<i64>(NarrowRows::ROWS_AHEAD, end - 1 - row)]);
+      sum += pairs[*row];
+    }
+    cell = sum;
+  }
+
   bool are_neighbours() const { return features_[n_lanes_ - 1] - features_[0] < n_lanes_; }
 
   // Returns the first row that it has not added: it gives up where amounts prove too large.
   const u32* add_narrow(const u32* top, const u32* end, const Pair* pairs, Target target) {
-    if (Packer sample; sample.pack(pairs[*top]), !sample.fits()) return top;
+    const Pair sample = {magnitude(pairs[*top][0]), magnitude(pairs[*top][1])};
+    const Packing packing = HALVES.holds(sample) ? HALVES : WITH_COUNT;
+    if (!packing.holds(sample) || !packing.holds(sample * TILE_ROWS)) return top;
     i64 starts[MOST_LANES + 1];
     for (i64 k = 0; k <= n_lanes_; ++k) starts[k] = k * NarrowRows::STRIDE;
     for (i64 k = 0; k < n_lanes_; ++k) require(n_cells_of(k) <= NarrowRows::STRIDE);
@@ -162,15 +177,17 @@ class DenseAdder {
       if (n_tiles % 256 == 0) check_interrupt();
       const i64 ahead = end - top > NarrowRows::ROWS_AHEAD ? NarrowRows::ROWS_AHEAD : 0;
       const i64 height = std::min(TILE_ROWS, end - top - ahead);
-      const NarrowRows::Source source{by_row_.data + features_[0], by_row_.shape[1], pairs, ahead};
+      const NarrowRows::Source source{by_row_.data + features_[0], by_row_.shape[1], pairs, packing,
+                                      ahead};
       const Pair more = narrow_.add(source, top, height, n_lanes_, packed_.data());
       top += height, held += more;
-      if (std::max(held[0], held[1]) >= HALF_WORD) {
+      if (!packing.holds(held)) {
         std::fill_n(packed_.data(), starts[n_lanes_], 0);
         break;
       }
-      if (top == end || std::max(held[0] + 2 * more[0], held[1] + 2 * more[1]) >= HALF_WORD) {
-        unpack(target, 1, starts), held = Pair{0, 0}, done = top;
+      if (top == end || !packing.holds(held + 2 * more)) {
+        unpack(packing, target, 1, starts), held = Pair{0, 0}, done = top;
+        if (!packing.holds(3 * more)) break;
       }
     }
     return done;
@@ -218,13 +235,20 @@ class DenseAdder {
 
   // Returns the tile's two sums of magnitudes, or more where they are too large to be packed.
   Pair pack() {
-    Packer packer;
-    for (i64 i = 0, height = tile_.height; i < height; ++i)
-      tile_.packed[i] = packer.pack(tile_.pairs[i]);
-    return packer.magnitudes(tile_.packed, tile_.height);
+    return vectorised([&] {
+      const u64* amounts = reinterpret_cast<const u64*>(tile_.pairs);
+      u64 firsts = 0, seconds = 0, all_bits = 0;
+      for (i64 i = 0, height = tile_.height; i < height; ++i) {
+        const u64 one = amounts[2 * i], other = amounts[2 * i + 1];
+        tile_.packed[i] = HALVES.word(one, other);
+        firsts += magnitude(one), seconds += magnitude(other);
+        all_bits |= magnitude(one) | magnitude(other);
+      }
+      return HALVES.holds(Pair{all_bits, all_bits}) ? Pair{firsts, seconds} : HALVES.limits();
+    });
   }
 
-  void unpack(Target target, i64 n_used, const i64* word_starts) {
+  void unpack(Packing packing, Target target, i64 n_used, const i64* word_starts) {
     for (i64 plane = 0; plane < n_used; ++plane) {
       for (i64 k = 0; k < n_lanes_; ++k) {
         u64* words = packed_.data() + plane * word_starts[n_lanes_] + word_starts[k];
@@ -232,10 +256,7 @@ class DenseAdder {
         vectorised([=, size = n_cells_of(k)] {
 #pragma GCC ivdep
           for (i64 i = 0; i < size; ++i) {
-            const u64 biased =
-                words[i] + (HALF_WORD << 32) + HALF_WORD;  // so that neither half is negative
-            sums[2 * i] += (biased >> 32) - HALF_WORD,
-                sums[2 * i + 1] += (biased & 0xFFFFFFFF) - HALF_WORD;
+            sums[2 * i] += packing.first(words[i]), sums[2 * i + 1] += packing.second(words[i]);
             words[i] = 0;
           }
         });

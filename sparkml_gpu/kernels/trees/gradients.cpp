@@ -70,7 +70,7 @@ struct Tile {
 template <int CODE>
 void derive(double parameter, bool moments, const Tile& given) {
   if (moments) {
-    return vectorised<AVX2>([tile = given, parameter] {
+    return vectorised([tile = given, parameter] {
 #pragma GCC ivdep
       for (i32 i = 0; i < tile.height; ++i) {
         tile.write(i, derivatives(CODE, parameter, tile.labels[i], tile.margins[i]), true);

@@ -11,10 +11,11 @@
 namespace {
 
 constexpr i64 TILE_ROWS = 512;
-constexpr u64 HALF_WORD = 1ull << 31;
 
 // Sums wrap, where signed ones would be undefined.
 typedef u64 Pair __attribute__((vector_size(16), aligned(8)));
+
+FORMULA u64 magnitude(u64 amount) { return i64(amount) < 0 ? -amount : amount; }
 
 // Stays in a register as it is. What GCC would make of it takes twice the instructions.
 template <typename T>
@@ -23,30 +24,24 @@ FORMULA T opaque(T value) {
   return value;
 }
 
-// Puts a pair into one word, and notes whether each half has room.
-struct Packer {
-  Pair biased_bits = {0, 0};
+// A pair in one word, of which the second amount has so many low bits.
+struct Packing {
+  int low_bits;
 
-  FORMULA u64 pack(const Pair& pair) {
-    biased_bits |= pair + HALF_WORD;
-    return (pair[0] << 32) + pair[1];
+  // No sum of magnitudes may reach these.
+  Pair limits() const { return Pair{1ull << (63 - low_bits), 1ull << (low_bits - 1)}; }
+
+  bool holds(Pair magnitudes) const {
+    return magnitudes[0] < limits()[0] && magnitudes[1] < limits()[1];
   }
 
-  bool fits() const { return (biased_bits[0] | biased_bits[1]) < 2 * HALF_WORD; }
-
-  // The two sums of magnitudes of what it has packed, or more if something did not fit.
-  Pair magnitudes(const u64* words, i64 size) const {
-    if (!fits()) return Pair{HALF_WORD, HALF_WORD};
-    return vectorised([=] {
-      const auto magnitude = [](i32 half) { return u64(half < 0 ? -u32(half) : u32(half)); };
-      u64 firsts = 0, seconds = 0;
-      for (i64 i = 0; i < size; ++i) {
-        firsts += magnitude(i32((words[i] + HALF_WORD) >> 32)), seconds += magnitude(i32(words[i]));
-      }
-      return Pair{firsts, seconds};
-    });
-  }
+  FORMULA u64 word(u64 one, u64 other) const { return (one << low_bits) + other; }
+  FORMULA i64 first(u64 word) const { return i64(word + (1ull << (low_bits - 1))) >> low_bits; }
+  FORMULA i64 second(u64 word) const { return i64(word - (u64(first(word)) << low_bits)); }
 };
+
+constexpr Packing HALVES = {32};
+constexpr Packing WITH_COUNT = {14};  // for a precise gradient beside a small whole weight
 
 class NarrowRows {
  public:
@@ -58,21 +53,31 @@ class NarrowRows {
     const u8* bins;  // of row 0, from the first feature on
     i64 row_bytes;
     const Pair* pairs;
+    Packing packing;
     i64 rows_ahead;  // that are fetched
   };
 
-  // Adds at most TILE_ROWS rows to the words of `n_lanes` features. Returns their magnitudes.
+  // Adds at most TILE_ROWS rows to the words of `n_lanes` features. Returns their two sums of
+  // magnitudes, or the limits if an amount had no room.
   Pair add(Source source, const u32* rows, i64 height, i64 n_lanes, u64* words) {
     static const auto passes = for_each_width(std::make_integer_sequence<int, MOST_LANES>());
-    Packer packer;
+    Pair biased_bits = {0, 0};
     for (i64 n_left = (n_lanes + 2 * MOST_LANES - 1) / (2 * MOST_LANES); n_left; --n_left) {
       const i64 size = n_lanes / n_left, n_later = size < KEPT_BYTES ? 0 : size / 2;
       const i64 kept_from = n_later ? size - KEPT_BYTES : -1;
-      packer = passes[size - n_later - 1].first(*this, source, rows, height, kept_from, words);
+      biased_bits = passes[size - n_later - 1].first(*this, source, rows, height, kept_from, words);
       if (n_later) passes[n_later - 1].second(*this, height, words + (size - n_later) * STRIDE);
       source.bins += size, words += size * STRIDE, n_lanes -= size;
     }
-    return packer.magnitudes(amounts_, height);
+    if (!source.packing.holds(biased_bits >> 1)) return source.packing.limits();
+    return vectorised([height, amounts = amounts_, packing = source.packing] {
+      u64 firsts = 0, seconds = 0;
+      for (i64 i = 0; i < height; ++i) {
+        firsts += magnitude(packing.first(amounts[i])),
+            seconds += magnitude(packing.second(amounts[i]));
+      }
+      return Pair{firsts, seconds};
+    });
   }
 
  private:
@@ -94,20 +99,25 @@ class NarrowRows {
     if (LANES % 2) words[(LANES - 1) * STRIDE + bins[LANES - 1]] += amount;
   }
 
+  // Returns the bits that its pairs have, when shifted up by the limits.
   template <int LANES>
-  static Packer first_pass(NarrowRows& tile, Source source, const u32* rows, i64 height,
-                           i64 kept_from, u64* words) {
-    const auto [bins, row_bytes, pairs, rows_ahead] = source;
-    Packer packer;
+  static Pair first_pass(NarrowRows& tile, Source source, const u32* rows, i64 height,
+                         i64 kept_from, u64* words) {
+    const auto [bins, row_bytes, pairs, packing, rows_ahead] = source;
+    const Pair limits = packing.limits();
+    const u64 factor = opaque(packing.word(1, 0));  // a shift would need a register of its own
+    Pair biased_bits = {0, 0};
     for (i64 i = 0; i < height; ++i) {
       const i64 row = rows[i], ahead = rows[i + rows_ahead];
       __builtin_prefetch(bins + ahead * row_bytes), __builtin_prefetch(pairs + ahead);
       const u8* own = bins + row * row_bytes;
       if (kept_from >= 0) memcpy(tile.kept_[i], own + kept_from, KEPT_BYTES);
-      const u64 amount = tile.amounts_[i] = packer.pack(pairs[row]);
+      biased_bits |= pairs[row] + limits;
+      const u64* pair = opaque(reinterpret_cast<const u64*>(pairs + row));
+      const u64 amount = tile.amounts_[i] = pair[0] * factor + pair[1];
       add_row<LANES>(own, amount, words);
     }
-    return packer;
+    return biased_bits;
   }
 
   template <int LANES>

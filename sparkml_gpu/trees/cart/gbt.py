@@ -59,7 +59,7 @@ def boost_as_mllib(
         if last:
             break
         saved.save(trees)
-        source = scaled_source(source.pairs, source.moments, magnitudes)
+        source = scaled_source(source.pairs, source.moments, magnitudes, source.scales[1])
     history = History(training, errors, best if errors else None)
     kept = trees[: best + 1] if errors else trees
     return data.model(GBT.name, loss.name, kept, np.zeros(1), history)

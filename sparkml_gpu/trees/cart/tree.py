@@ -99,30 +99,36 @@ def target_source(worker: Worker, data: Dataset, margins: Margins, centre: float
     """For a regression tree on the negative gradients of `margins`."""
     pairs, moments = (worker.device.empty((data.training.n_rows, 2), np.int64) for _ in "pm")
     magnitudes = [*margins.gradients(pairs), margins.gradients(moments, moments=True)[1]]
-    return scaled_source(pairs, moments, magnitudes, centre)
+    return scaled_source(pairs, moments, magnitudes, _weight_scale(worker, data), centre)
 
 
 def scaled_source(
-    pairs: DeviceArray, moments: DeviceArray, magnitudes: list[Magnitude], centre: float = 0.0
+    pairs: DeviceArray,
+    moments: DeviceArray,
+    magnitudes: list[Magnitude],
+    weight_scale: float,
+    centre: float = 0.0,
 ) -> Source:
     """`magnitudes` are both of `pairs`, and the second of `moments`."""
-    *scales, moment_scale = (scale_for(sampling.MOST_COPIES * each.total) for each in magnitudes)
-    return Source(pairs, (scales[0], scales[1]), moments, moment_scale, centre=centre)
+    scale, _, moment_scale = (scale_for(sampling.MOST_COPIES * each.total) for each in magnitudes)
+    return Source(pairs, (scale, weight_scale), moments, moment_scale, centre=centre)
+
+
+def _weight_scale(worker: Worker, data: Dataset) -> float:
+    """Without the low bits that no weight has, sums are narrow and quicker, and lose nothing."""
+    most_weight = sampling.MOST_COPIES * data.training.total_weight
+    own = np.bitwise_or.reduce(fixed_weights(data.training.weights, most_weight), keepdims=True)
+    bits = int(worker.group.allreduce(own, np.bitwise_or)[0])
+    return scale_for(most_weight) / (bits & -bits)
 
 
 def class_source(worker: Worker, data: Dataset) -> Source:
     rows, to_device = data.training, worker.device.to_device
-    most_weight = sampling.MOST_COPIES * rows.total_weight
-    scale, labels = scale_for(most_weight), rows.labels.astype(np.uint16)
-    weights = fixed_weights(rows.weights, most_weight)
+    scale, labels = _weight_scale(worker, data), rows.labels.astype(np.uint16)
     pairs = np.empty((rows.n_rows, 2))
-    pairs[:, 1] = weights / scale * (labels & 1)
-    pairs[:, 0] = weights / scale - pairs[:, 1]
-    # Without the low bits that no weight has, sums are narrow and quicker, and lose nothing.
-    bits = int(
-        worker.group.allreduce(np.bitwise_or.reduce(weights, keepdims=True), np.bitwise_or)[0]
-    )
-    scale /= bits & -bits
+    pairs[:, 1] = np.maximum(np.trunc(rows.weights * scale), rows.weights > 0) / scale
+    pairs[:, 0] = pairs[:, 1] * (1 - (labels & 1))
+    pairs[:, 1] -= pairs[:, 0]
     ones = np.tile([1.0, 0.0], (rows.n_rows, 1))
     planes = to_device(labels >> 1) if data.n_classes > 2 else None
     return Source(

@@ -87,6 +87,26 @@ def test_packed_words_never_overflow(threads, signs, outlier):
             np.testing.assert_array_equal(found[first : first + len(expected)], expected)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("bits", [(20, 20), (21, 3), (36, 2), (39, 0), (39, 3)])
+@pytest.mark.parametrize("outlier", [(0, 0), (2**48, 0), (0, 2**13), (-(2**55), -(2**40))])
+def test_rows_of_any_width_pack_in_either_way(threads, bits, outlier):
+    """A precise gradient beside a count packs too. An outlier comes after some words have moved."""
+    rng, sizes = np.random.default_rng(0), np.array([9000, 1100, 65])
+    for width in (1, 2, 15, 16, 17, 28, 30, 31, 64, 67):
+        values, kernels, bins, layout, router = table_of(CpuDevice(threads), [4] * width, sizes)
+        pairs = rng.integers(-1, np.left_shift(1, bits), (len(values), 2), endpoint=True)
+        pairs[:, 0] *= -1 if width % 2 else 1
+        pairs[8500] += outlier
+        nodes = np.arange(len(sizes))
+        found = kernels.build_histograms(bins, layout, [Summand(pairs, 0)], 1, router.rows, nodes)
+        expected = np.zeros((len(sizes), width, 4, 2), np.int64)
+        np.add.at(
+            expected, (nodes.repeat(sizes)[:, None], np.arange(width), values), pairs[:, None]
+        )
+        np.testing.assert_array_equal(found.reshape(expected.shape), expected)
+
+
 def test_every_row_reaches_its_child(device):
     values, _, _, _, router = table_of(device, [10] * len(NODE_SIZES))
     nodes = np.arange(len(NODE_SIZES))
