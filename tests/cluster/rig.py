@@ -18,13 +18,13 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 from sparkml_gpu.classification import BoostedTreesClassifier
+from sparkml_gpu.spark.run import fitting
 from sparkml_gpu.spark.session import classic
-from sparkml_gpu.spark.stages import group as group_stages
 from tests.connect.server import ROOT, connect_server, connect_session
 from tests.support.tables import Table, train
 
 N_ROWS = 3000
-_TRAIN = group_stages._work
+_TRAIN = fitting.work
 
 
 @contextmanager
@@ -125,7 +125,7 @@ def expected(ids=range(N_ROWS), max_iter=6):
 def sabotage(folder, fault, *, rank=1, times=1, at_exchange=60):
     """One worker calls `fault` in the middle of training. Yields a function that lists victims."""
     wrapped = partial(_train_with_fault, folder, fault, rank, times, at_exchange)
-    with mock.patch.object(group_stages, "_work", wrapped):
+    with mock.patch.object(fitting, "work", wrapped):
         yield lambda: [int(path.suffix[1:]) for path in sorted(folder.glob("victim*"))]
 
 

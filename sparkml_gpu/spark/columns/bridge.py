@@ -9,13 +9,22 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from pyspark.errors import IllegalArgumentException
-from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions
-from pyspark.sql.types import ArrayType, DoubleType, FloatType, IntegerType, StructField
+from pyspark.sql.types import (
+    ArrayType,
+    DataType,
+    DoubleType,
+    FloatType,
+    IntegerType,
+    StructField,
+    UserDefinedType,
+)
 from pyspark.sql.utils import is_remote
 
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark.session.shipping import include_own_wheel
+
+_VECTOR_TYPE = "org.apache.spark.ml.linalg.VectorUDT"
 
 
 class _AbsentColumn(IllegalArgumentException, InputError):
@@ -85,12 +94,17 @@ def wrong_type(field: StructField, param: str, expected: str) -> InputError:
     )
 
 
+def is_vector(kind: DataType) -> bool:
+    """By name: tasks import this module, and `pyspark.ml` would add to each worker's start."""
+    return isinstance(kind, UserDefinedType) and kind.scalaUDT() == _VECTOR_TYPE
+
+
 def matrix_column(field: StructField, param: str) -> Column:
     """A column of vectors or float arrays, as `arrays.columns.read_matrix` takes it."""
     kind = field.dataType
     if isinstance(kind, ArrayType) and isinstance(kind.elementType, FloatType | DoubleType):
         return column(field.name)
-    if not isinstance(kind, VectorUDT):
+    if not is_vector(kind):
         raise wrong_type(field, param, "a vector, array<float> or array<double>")
     return _vector_struct(field.name, is_remote())
 

@@ -1,28 +1,21 @@
 """Numbers that tasks compute for each row, as columns of doubles and of vectors."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.types import ArrayType, DoubleType, StructField, StructType
 
-from sparkml_gpu.arrays.columns import write_lists
-from sparkml_gpu.arrays.writing import VECTOR, to_arrow
-from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.spark.columns import bridge
-from sparkml_gpu.spark.columns.selections import Selection, Sent, Unpack
+from sparkml_gpu.spark.columns.result_batches import Compute, as_list, as_struct, written
+from sparkml_gpu.spark.columns.selections import Selection, Sent
 from sparkml_gpu.spark.session import classic, compat, jvm_calls
 from sparkml_gpu.training.features import Features
-
-# From batches to, for each block of rows, one array for each result: (rows,) or (rows, size).
-Compute = Callable[[Iterator[pa.StructArray]], Iterator[Sequence[HostArray]]]
 
 
 class Result(NamedTuple):
@@ -65,9 +58,9 @@ def with_results(
     if compat.has_arrow_udf() and not is_quick:  # `array_to_vector` is costly
         kinds = [VectorUDT() if result.size else DoubleType() for result in results]
         kind = StructType([StructField(f"r{at}", each) for at, each in enumerate(kinds)])
-        write, columns = _as_struct, [numbers[name] for name in kind.names]
+        write, columns = as_struct, [numbers[name] for name in kind.names]
     else:
-        kind, write = ArrayType(DoubleType(), False), _as_list
+        kind, write = ArrayType(DoubleType(), False), as_list
         starts = accumulate((result.size or 1 for result in results), initial=0)
         vector = jvm_calls.dense_vector if is_quick else array_to_vector
         columns = [
@@ -77,7 +70,7 @@ def with_results(
     sent = (
         Selection.of_features(frame, features, packed).sent() if features else Sent(frame, packed)
     )
-    field, task = StructField(scratch, kind), partial(_written, sent.unpack, compute, wanted, write)
+    field, task = StructField(scratch, kind), partial(written, sent.unpack, compute, wanted, write)
     scored = compat.with_batch_column(sent.frame, field, task, sent.packed, width, is_plain=True)
     added = (named(column, result) for column, result in zip(columns, results, strict=True))
     return scored.select("*", *added).drop(scratch, *filter(None, [sent.cells]))
@@ -93,24 +86,3 @@ def of_log_odds(margin: Column, unit: float = 1.0) -> tuple[list[Column], list[C
     chances = [1 / (1 + functions.exp(sign * unit * margin)) for sign in (1, -1)]
     pairs = (-margin, margin), chances
     return [jvm_calls.dense_vector(functions.array(*pair)) for pair in pairs], chances
-
-
-def _written(
-    unpack: Unpack,
-    compute: Compute,
-    wanted: list[int],
-    write: Callable[[list[HostArray]], pa.Array],
-    batches: Iterator[pa.StructArray],
-) -> Iterator[pa.Array]:
-    records = unpack(map(pa.RecordBatch.from_struct_array, batches))
-    rows = (record.to_struct_array() for record in records)
-    return (write([arrays[at] for at in wanted]) for arrays in compute(rows))
-
-
-def _as_struct(arrays: list[HostArray]) -> pa.Array:
-    fields = [to_arrow(each, VECTOR) if each.ndim > 1 else pa.array(each) for each in arrays]
-    return pa.StructArray.from_arrays(fields, [f"r{at}" for at in range(len(fields))])
-
-
-def _as_list(arrays: list[HostArray]) -> pa.Array:
-    return write_lists(np.column_stack(arrays))

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, SparkSession
 
 from sparkml_gpu.errors import InputError
@@ -83,4 +82,4 @@ def is_bridge_forced(spark: SparkSession) -> bool:
 
 
 def _is_vector(frame: DataFrame, name: str) -> bool:
-    return isinstance(frame.schema[name].dataType, VectorUDT)
+    return bridge.is_vector(frame.schema[name].dataType)

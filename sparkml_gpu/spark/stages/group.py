@@ -4,12 +4,10 @@ import json
 import threading
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
-import pyarrow as pa
 from pyspark.ml import Estimator, Model
 from pyspark.ml.classification import Classifier
 from pyspark.ml.param import Param
@@ -22,31 +20,23 @@ from pyspark.ml.param.shared import (
 )
 from pyspark.sql import Column, DataFrame, SparkSession
 
-from sparkml_gpu.collective.nccl import nccl_link
 from sparkml_gpu.devices.selection import Trials
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark.columns import inputs
 from sparkml_gpu.spark.columns.results import Scoring
 from sparkml_gpu.spark.columns.selections import Selection
-from sparkml_gpu.spark.run.group_tasks import Member
+from sparkml_gpu.spark.run import fitting
 from sparkml_gpu.spark.run.row_sources import RowSource, over_rows
-from sparkml_gpu.spark.run.tasks import task_device, task_scratch, task_threads
 from sparkml_gpu.spark.run.worker_groups import run_group
 from sparkml_gpu.spark.stages.params import HasDevice, StageParams, declared, getter, setter
 from sparkml_gpu.spark.stages.persistence import Persistent
 from sparkml_gpu.training import params
 from sparkml_gpu.training.checkpoints import Checkpointing
-from sparkml_gpu.training.early_rows import reading_meanwhile
 from sparkml_gpu.training.features import OFFSET_FIELD, Features
 from sparkml_gpu.training.intake import Columns
-from sparkml_gpu.training.worker import Worker
 from sparkml_gpu.versions import Self
 
 T = TypeVar("T")
-
-# From a worker's batches to a model's bytes for each of the grid's settings. Every worker runs it,
-# and the first one's models are kept.
-Train = Callable[[Worker, Iterable[pa.RecordBatch], Columns, Sequence[Any]], Iterable[bytes]]
 
 
 class GroupParams(HasDevice, HasFeaturesCol, HasWeightCol):
@@ -130,7 +120,7 @@ class GroupEstimator(Estimator[M], GroupParams, Persistent):
     """
 
     _model_class: ClassVar[type[Any]]
-    _train: Train  # a staticmethod, as is the next
+    _train: fitting.Train  # a staticmethod, as is the next
     _trials: Callable[[Columns, Sequence[Any]], Trials]  # for device="auto"
     # Besides the names of columns, the Params on which the maps of one fit must agree.
     _shared_by_a_grid: ClassVar[tuple[str, ...]] = (
@@ -188,7 +178,7 @@ class GroupEstimator(Estimator[M], GroupParams, Persistent):
         grid = [variant._settings(columns, spark) for variant in variants]
         device, checkpointing = first.getDevice().lower(), Checkpointing.of(first._values())
         trials = first._trials(columns, grid)
-        work = partial(_work, first._train, columns, grid, checkpointing, device, trials)
+        work = partial(fitting.work, first._train, columns, grid, checkpointing, device, trials)
         sizes = first._setting("numWorkers"), first.getMinWorkers()
 
         def run(source: RowSource) -> tuple[str, list[bytes]]:
@@ -241,39 +231,3 @@ class _Shared(Iterator[T]):
             except Exception as error:
                 self._failure = error
                 raise
-
-
-def _work(
-    train: Train,
-    columns: Columns,
-    grid: Sequence[Any],
-    checkpointing: Checkpointing | None,
-    requested_device: str,
-    trials: Trials,
-    batches: Iterable[pa.RecordBatch],
-    member: Member,
-) -> Iterator[bytes]:
-    """One task of a fit. The first gives the models, and then the seconds of its phases."""
-    group, report, terms = member
-    with ExitStack() as stack:
-        opening = partial(stack.enter_context, task_device(requested_device, trials))
-        (device, choice), batches = reading_meanwhile(
-            opening, batches, terms.room.worker_bytes // 4
-        )
-        scratch = task_scratch(terms.encrypts_files)
-        worker = Worker(
-            device, group, scratch=scratch, room=terms.room, checkpointing=checkpointing
-        )
-        if group.rank == 0:
-            worker.report = report
-        worker.report(f"Workers: {group.size}. Threads each: {task_threads()}. Device: {choice}")
-        if group.size > 1 and terms.nccl and requested_device != "cpu":
-            worker.link, way = stack.enter_context(nccl_link(group, device, terms.peer_seconds))
-            worker.report(f"Histograms travel over {way}")
-        for model in train(worker, batches, columns, grid):
-            if group.rank == 0:
-                yield model
-    phases = ", ".join(f"{name} {seconds:.2f}" for name, seconds in worker.seconds.items())
-    worker.report(f"Seconds by phase: {phases}")
-    if group.rank == 0:
-        yield json.dumps(worker.seconds).encode()

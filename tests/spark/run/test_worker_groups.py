@@ -13,11 +13,10 @@ import pytest
 from pyspark import SparkFiles
 
 from sparkml_gpu import InputError
-from sparkml_gpu.spark.run import classic_groups
+from sparkml_gpu.spark.run import classic_groups, fitting
 from sparkml_gpu.spark.run.group_tasks import Task, alone, terms
 from sparkml_gpu.spark.run.worker_groups import run_group
 from sparkml_gpu.spark.session import classic, encryption, shipping
-from sparkml_gpu.spark.stages import group
 from tests.cluster import rig
 from tests.support.frames import bridge_of
 
@@ -94,7 +93,7 @@ def _turn_on(monkeypatch, spark, name):
 
 
 def _noting_train(folder, *arguments):
-    member, real = arguments[-1], group.Worker
+    member, real = arguments[-1], fitting.Worker
 
     def worker(*given, **named):
         lines = [type(each).__name__ for each in member.group._peers.values()]
@@ -103,7 +102,7 @@ def _noting_train(folder, *arguments):
         return real(*given, **named)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(group, "Worker", worker)
+        patch.setattr(fitting, "Worker", worker)
         yield from rig._TRAIN(*arguments)
 
 
@@ -116,7 +115,7 @@ def _noting_train(folder, *arguments):
 )
 def test_a_fit_follows_sparks_encryption(spark, monkeypatch, tmp_path, setting, facts):
     _turn_on(monkeypatch, spark, setting)
-    monkeypatch.setattr(group, "_work", partial(_noting_train, tmp_path))
+    monkeypatch.setattr(fitting, "work", partial(_noting_train, tmp_path))
     assert rig.estimator(numWorkers=2).fit(rig.rows(spark)).fingerprint == rig.expected()
     assert [json.loads(each.read_text()) for each in tmp_path.iterdir()] == [facts] * 2
 

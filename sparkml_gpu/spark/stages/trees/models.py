@@ -1,18 +1,17 @@
 """What all tree models share: transform, single predictions, and saving."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from pyspark.ml.classification import ProbabilisticClassificationModel
 from pyspark.ml.linalg import DenseVector, SparseVector, Vector
 from pyspark.ml.regression import RegressionModel
 from pyspark.sql import DataFrame, Row
 
 from sparkml_gpu.decisions.tallies import Tally
-from sparkml_gpu.devices.base import Device, HostArray
+from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.tree_data import RawRows
 from sparkml_gpu.spark.columns import inputs
 from sparkml_gpu.spark.columns.results import Result, Scoring, with_results
@@ -20,25 +19,23 @@ from sparkml_gpu.spark.run.tasks import on_device
 from sparkml_gpu.spark.stages.tallies import held_out_tallies
 from sparkml_gpu.spark.stages.trees.exports import TreeExports
 from sparkml_gpu.spark.stages.trees.params import TreeClassParams
-from sparkml_gpu.spark.stages.trees.unseen import Report, unseen_report
+from sparkml_gpu.spark.stages.trees.unseen import unseen_report
 from sparkml_gpu.training.features import Features
 from sparkml_gpu.training.thresholds import predicted_classes
 from sparkml_gpu.trees import plans
 from sparkml_gpu.trees.display.describe import describe_trees
-from sparkml_gpu.trees.model import scoring, unseen
+from sparkml_gpu.trees.model import columns, scoring
 from sparkml_gpu.trees.model.deciding import Deciding
 from sparkml_gpu.trees.model.ensemble import Ensemble
 from sparkml_gpu.trees.model.storage import dump_ensemble, load_ensemble
 from sparkml_gpu.trees.trials import scoring_trial
 from sparkml_gpu.versions import Self
 
-Computation = Callable[[scoring.Scorer, RawRows], list[HostArray]]
-
 
 class Output(NamedTuple):
     """Some columns that are computed together."""
 
-    compute: Computation  # travels to the tasks
+    compute: columns.Computation  # travels to the tasks
     results: list[Result]
 
 
@@ -93,7 +90,7 @@ class TreeModel(TreeExports):
         plans.require_same_features(self._ensemble, features)
         computations, offset = [each.compute for each in outputs], self._setting("offsetCol")
         report = unseen_report(dataset.sparkSession, self._ensemble)
-        score = partial(_score, self._dump_data(), offset, computations, report)
+        score = partial(columns.of_batches, self._dump_data(), offset, computations, report)
         task = on_device(self.getDevice(), scoring_trial, score)
         results = [result for each in outputs for result in each.results]
         return Scoring(task, packed, results, self.numFeatures, features)
@@ -106,10 +103,8 @@ class TreeModel(TreeExports):
         else:
             rows = scorer.upload(inputs.one_vector(value))
         named = value.asDict() if isinstance(value, Row) else value
-        columns = (
-            {name: [cell] for name, cell in named.items()} if isinstance(named, dict) else None
-        )
-        return scorer, rows._replace(margin_offsets=self._offsets(columns, None))
+        cells = {name: [cell] for name, cell in named.items()} if isinstance(named, dict) else None
+        return scorer, rows._replace(margin_offsets=self._offsets(cells, None))
 
     def _margins_of(self, value: Any) -> HostArray:
         return scoring.Scorer.margins(*self._one_row(value))
@@ -124,10 +119,10 @@ class TreeModel(TreeExports):
 class TreeRegressionModel(TreeModel, RegressionModel[Any]):
     def predict(self, value: Any) -> float:
         """For one vector or, with featuresCols, one Row, dict or list. Runs on the driver's CPU."""
-        return float(_predictions(*self._one_row(value))[0][0])
+        return float(columns.predictions(*self._one_row(value))[0][0])
 
     def _outputs(self) -> list[Output]:
-        return [Output(_predictions, [Result(self.getPredictionCol())]), *super()._outputs()]
+        return [Output(columns.predictions, [Result(self.getPredictionCol())]), *super()._outputs()]
 
 
 class TreeClassificationModel(
@@ -166,7 +161,7 @@ class TreeClassificationModel(
             Result(self.getPredictionCol(), None, {"type": "nominal", "num_vals": size}),
             Result(self._optional(self.predictedLabelCol) or ""),  # a number, until `_transform`
         ]
-        compute = partial(_class_scores, self._checked_thresholds(size))
+        compute = partial(columns.class_scores, self._checked_thresholds(size))
         return [Output(compute, results), *super()._outputs()]
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -181,38 +176,7 @@ class TreeClassificationModel(
         if not hasattr(type(X), "sparkSession"):
             return super()._tallies(X, y, weight)
         name, are_names = f"{self.uid}_probability", bool(self._ensemble.class_names)
-        scored = self._with_outputs(X, [Output(_probabilities, [Result(name, self.numClasses)])])
+        scored = self._with_outputs(
+            X, [Output(columns.probabilities, [Result(name, self.numClasses)])]
+        )
         return held_out_tallies(scored, name, y, weight, self.labels, are_names)
-
-
-def _predictions(scorer: scoring.Scorer, rows: RawRows) -> list[HostArray]:
-    return [scoring.predicted_numbers(scorer.model, scorer.margins(rows))[:, 0]]
-
-
-def _probabilities(scorer: scoring.Scorer, rows: RawRows) -> list[HostArray]:
-    return [scoring.probabilities(scorer.model, scorer.margins(rows))]
-
-
-def _class_scores(
-    thresholds: Sequence[float] | None, scorer: scoring.Scorer, rows: RawRows
-) -> list[HostArray]:
-    margins = scorer.margins(rows)
-    chances = scoring.probabilities(scorer.model, margins)
-    classes = predicted_classes(chances, thresholds)
-    return [scoring.raw_predictions(scorer.model, margins), chances, classes, classes]
-
-
-def _score(
-    data: bytes,
-    offset: str | None,
-    computations: Sequence[Computation],
-    report: Report,
-    device: Device,
-    batches: Iterator[pa.StructArray],
-) -> Iterator[list[HostArray]]:
-    scorer = scoring.Scorer(load_ensemble(data), device)
-    watch = unseen.Watch(scorer.model)
-    records = watch.counting(map(pa.RecordBatch.from_struct_array, batches))
-    for rows in scorer.blocks(records, offset):
-        yield [array for compute in computations for array in compute(scorer, rows)]
-    report(watch.counts)

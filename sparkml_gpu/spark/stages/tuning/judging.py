@@ -18,7 +18,7 @@ from sparkml_gpu.devices.selection import Trials
 from sparkml_gpu.reductions.evaluation import Areas, Confusion, Errors, LogLoss, Measure
 from sparkml_gpu.reductions.partials import BLOCK_VALUES, Aggregation, Batches, Partial, joined
 from sparkml_gpu.spark.columns import bridge, inputs
-from sparkml_gpu.spark.columns.results import Compute
+from sparkml_gpu.spark.columns.result_batches import Compute
 from sparkml_gpu.spark.columns.selections import Selection
 from sparkml_gpu.spark.run.exchange import aggregate
 from sparkml_gpu.spark.session.shipping import within_plan_limit
