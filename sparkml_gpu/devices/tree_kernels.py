@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from sparkml_gpu.devices.base import DeviceArray, HostArray, Kernels
@@ -91,6 +92,16 @@ class TreeKernels(Kernels):
     @abstractmethod
     def draw_rows(self, row_keys: DeviceArray, tree_key: int, limits: HostArray) -> DeviceArray:
         """uint8: how many of the uint64 `limits` lie above each row's hash for this tree."""
+
+    def new_partition(
+        self, bins: Bins, layout: Layout, n_rows: int, n_nodes: int, max_depth: int | None
+    ) -> Partition:
+        """With `max_depth`, trees grow level by level, and only kernels read the result.
+
+        Those are `split_rows`, `add_leaf_values` and, for nodes that are not split, histograms.
+        """
+        empty = self.device.empty
+        return Partition(empty(2 * n_rows, np.uint32), empty((n_nodes, 2), np.int64))
 
     @abstractmethod
     def start_tree(self, rows: Partition, draws: DeviceArray | None, drawn: bool) -> None:

@@ -1,12 +1,14 @@
 """Small runs that between them reach every kernel. Each returns arrays or text to compare."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_matrix
 
 from sparkml_gpu.arrays.matrices import DenseMatrix, side_by_side
+from sparkml_gpu.devices.cpu import labels as cpu_labels
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.cpu.native import core
 from sparkml_gpu.devices.cpu.reductions import CpuReductionKernels, merge_states
@@ -146,6 +148,14 @@ def trees(threads=1):
     return [*found, model.predict_array(many), exps, logs]
 
 
+def labelled_trees(threads=1):
+    x = _table(700, 3)
+    fit = partial(train, x, x[:, 0] * x[:, 1], task="regression", threads=threads, device="cpu")
+    with mock.patch.multiple(cpu_labels, _FEWEST_ROWS=0, _AVX2=0):
+        models = fit(maxIter=2, subsamplingRate=0.8, seed=1), fit(algorithm="gbt", maxIter=2)
+    return [model.fingerprint for model in models]
+
+
 def hashes(threads=1):
     return [xxhash64(42, pa.array(["", None, "x" * 47]), pa.array([1, 2, None])).to_numpy()]
 
@@ -172,4 +182,15 @@ def linear(threads=1):
     return found
 
 
-WORKLOADS = hashes, transposing, reductions, neighbors, kmeans, linear, tensors, packing, trees
+WORKLOADS = (
+    hashes,
+    transposing,
+    reductions,
+    neighbors,
+    kmeans,
+    linear,
+    tensors,
+    packing,
+    trees,
+    labelled_trees,
+)

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from sparkml_gpu.devices.base import HostArray, recycled
 from sparkml_gpu.devices.cpu.device import CpuDevice
+from sparkml_gpu.devices.cpu.labels import Labelled
 from sparkml_gpu.devices.cpu.native import core
 from sparkml_gpu.devices.cpu.small_trees import RankedForest, rank_forest
 from sparkml_gpu.devices.tree_data import (
@@ -117,8 +118,17 @@ class CpuTreeKernels(TreeKernels):
         core.draw_rows(self._threads, row_keys, tree_key, limits, draws)
         return draws
 
+    def new_partition(
+        self, bins: Bins, layout: Layout, n_rows: int, n_nodes: int, max_depth: int | None
+    ) -> Partition:
+        rows = super().new_partition(bins, layout, n_rows, n_nodes, max_depth)
+        return Labelled(*rows) if max_depth and Labelled.suits(bins, layout, max_depth) else rows
+
     def start_tree(self, rows: Partition, draws: HostArray | None, drawn: bool) -> None:
-        core.start_tree(rows, draws, drawn)
+        if isinstance(rows, Labelled):
+            rows.start(draws, drawn)
+        else:
+            core.start_tree(rows, draws, drawn)
 
     def plant(
         self, table: NodeTable, totals: HostArray, key: int, longest_step: float, rule: SplitRule
@@ -143,6 +153,10 @@ class CpuTreeKernels(TreeKernels):
         allowed: HostArray | None = None,
     ) -> HostArray:
         sums = recycled(len(nodes), n_planes, len(layout.cells), 2)
+        if isinstance(rows, Labelled):
+            if sums.shape[1:3] == (1, 1) and len(summands) == 1:
+                return rows.totals(self._threads, summands[0].pairs, nodes).reshape(sums.shape)
+            core.list_rows(self._threads, rows.labels, nodes, rows)
         core.build_histograms(
             self._threads, bins, _span(layout), tuple(summands), rows, nodes, allowed, sums
         )
@@ -185,6 +199,12 @@ class CpuTreeKernels(TreeKernels):
     def split_rows(
         self, bins: Bins, layout: Layout, rows: Partition, table: NodeTable, nodes: HostArray
     ) -> None:
+        if isinstance(rows, Labelled):
+            assert isinstance(bins, DenseBins)
+            core.relabel_rows(
+                self._threads, bins.by_feature, layout.host, table, nodes, rows.labels
+            )
+            return
         if len(self._flags) < rows.n_rows:
             self._flags = np.empty(rows.n_rows, np.uint8)
         flags = self._flags[: rows.n_rows]
@@ -232,7 +252,10 @@ class CpuTreeKernels(TreeKernels):
     def add_leaf_values(
         self, rows: Partition, leaves: HostArray, values: HostArray, margins: HostArray
     ) -> None:
-        core.add_leaf_values(self._threads, rows, leaves, values, margins)
+        if isinstance(rows, Labelled):
+            core.add_by_label(self._threads, rows.labels, leaves, values, margins)
+        else:
+            core.add_leaf_values(self._threads, rows, leaves, values, margins)
 
     def score(self, forest: Forest, raw: RawRows, base: HostArray) -> HostArray:
         margins = np.empty((raw.n_rows, len(base)))

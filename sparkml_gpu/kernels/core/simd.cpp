@@ -25,8 +25,11 @@ i64 limit_instructions(i64 highest) {
   return chosen = InstructionSet(std::clamp<i64>(highest, BASELINE, best_supported()));
 }
 
+i64 instructions() { return chosen; }
+
 }  // namespace
 
 InstructionSet instruction_set() { return chosen.load(std::memory_order_relaxed); }
 
+EXPORT(instructions)
 EXPORT(limit_instructions)

@@ -53,9 +53,10 @@ class Booster:
         features_a_node = sampling.subset_size(
             settings.feature_subset_strategy, self._features_a_tree
         )
-        limits = Limits(
-            settings.max_depth, features_a_node, self._directions if bounded else None, longest
-        )
+        is_by_level = not 0 < (settings.max_leaves or 0) < 2**settings.max_depth
+        self._max_leaves = None if is_by_level else settings.max_leaves
+        directions = self._directions if bounded else None
+        limits = Limits(settings.max_depth, features_a_node, directions, longest, is_by_level)
         self._grower = Grower(self._kernels, self._finder, n_rows, limits)
         self._pairs = device.empty((n_rows, 2), np.int64)
         self._magnitudes: list[Magnitude] = []  # of `_pairs`, while they hold floats
@@ -96,8 +97,8 @@ class Booster:
             draws, sampling.tree_features(row_key, n_features, self._features_a_tree)
         )
         growth = self._grower.plant(totals, feature_key, sums.rule)
-        if settings.max_leaves and settings.max_leaves < 2**settings.max_depth:
-            self._grower.grow_best_first(growth, sums, settings.max_leaves)
+        if self._max_leaves:
+            self._grower.grow_best_first(growth, sums, self._max_leaves)
         else:
             self._grower.grow(growth, sums)
         if self._loss.location:

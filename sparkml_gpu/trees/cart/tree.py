@@ -155,7 +155,8 @@ class CartGrower:
                 "all" if settings.num_trees == 1 else "sqrt" if self._n_classes else "onethird"
             )
         features_a_node = sampling.subset_size(strategy, data.features.count)
-        limits = Limits(settings.max_depth, features_a_node)
+        is_plain = settings.family.boosts and kind is SplitFinder
+        limits = Limits(settings.max_depth, features_a_node, is_plain=is_plain)
         self.grower = Grower(kernels, finder, n_rows, limits)
 
         self._fixed: list[DeviceArray] = []  # room for a sample's pairs and moments

@@ -17,7 +17,6 @@ from sparkml_gpu.devices.tree_data import (
     Layout,
     Level,
     NodeTable,
-    Partition,
     Search,
     SplitRule,
 )
@@ -32,10 +31,17 @@ _FIRST_NODES = 128  # that there is room for
 class Router:
     """Keeps track of which node each of some rows is in."""
 
-    def __init__(self, kernels: TreeKernels, bins: Bins, layout: Layout, n_rows: int) -> None:
+    def __init__(
+        self,
+        kernels: TreeKernels,
+        bins: Bins,
+        layout: Layout,
+        n_rows: int,
+        max_depth: int | None = None,
+    ) -> None:
+        """`max_depth` is as for `TreeKernels.new_partition`."""
         self._kernels, self._bins, self._layout = kernels, bins, layout
-        empty = kernels.device.empty
-        self.rows = Partition(empty(2 * n_rows, np.uint32), empty((_FIRST_NODES, 2), np.int64))
+        self.rows = kernels.new_partition(bins, layout, n_rows, _FIRST_NODES, max_depth)
 
     def start(self, draws: DeviceArray | None = None, drawn: bool = True) -> None:
         self._kernels.start_tree(self.rows, draws, drawn)
@@ -64,6 +70,7 @@ class Limits(NamedTuple):
     features_a_node: int
     directions: HostArray | None = None  # as in `Search`, if anything bounds the steps
     longest_step: float = math.inf
+    is_plain: bool = False  # whether every tree is grown whole, by levels, from histograms
 
 
 # Takes some siblings out of a level at the given depth, to be grown elsewhere, and leaves the rest.
@@ -76,7 +83,8 @@ class Grower:
     ) -> None:
         self._kernels, self._finder, self._limits = kernels, finder, limits
         self._device = device = kernels.device
-        self.router = Router(kernels, finder.bins, finder.layout, n_rows)
+        depth = limits.max_depth if limits.is_plain else None
+        self.router = Router(kernels, finder.bins, finder.layout, n_rows, depth)
         self._root = device.to_device(np.zeros(1, np.int64))
         directions = limits.directions
         self._directions = None if directions is None else device.to_device(directions)
