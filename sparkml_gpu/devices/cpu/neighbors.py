@@ -93,7 +93,8 @@ def _spans(n_rows: int) -> Iterator[slice]:
 class _Sparse(_CpuKernels):
     def _lay_out(self, items: Points) -> None:
         values, offsets, indices, nonzeros, n_columns = items
-        order = np.argsort(indices, kind="stable")
+        keys = indices.astype(np.int64) << 32 | np.arange(len(indices))
+        order = np.sort(keys) & 0xFFFF_FFFF  # several times faster than a stable argsort
         rows = np.repeat(np.arange(len(nonzeros), dtype=np.int32), np.diff(offsets))
         by_column = indices[order], rows[order], values[order]
         sums, sizes = np.empty((2, len(nonzeros)))

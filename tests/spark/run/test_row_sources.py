@@ -162,6 +162,26 @@ def test_transform_builds_a_vector_only_for_those_who_select_it(spark, table):
     frame.unpersist()
 
 
+@pytest.mark.parametrize(("names", "kind"), [("ab", "float"), ("aba", "double"), ("ac", "double")])
+def test_distinct_float_columns_travel_as_floats(spark, names, kind):
+    rows = [(0.1, -0.0, 3), (None, 2.5, 0), (float("nan"), 0.0, 1), (0.0, 0.0, 0)]
+    table = spark.createDataFrame(rows, "a float, b float, c int").localCheckpoint()
+
+    def selection(invalid):
+        assembler = VectorAssembler(inputCols=list(names), outputCol="features")
+        frame = assembler.setHandleInvalid(invalid).transform(table)
+        return Selection.of_features(frame, *_trees()._feature_columns(frame))
+
+    sent = selection("keep").sent()
+    cells = sent.frame.select(*sent.packed)
+    assert cells.dtypes[0][1] == f"array<{kind}>"
+    wanted = _counted(selection("keep").plain()._collect_as_arrow())
+    assert _counted(sent.unpack(cells._collect_as_arrow())) == wanted
+    strict = selection("error").sent()
+    with pytest.raises(Exception, match=r"Encountered (null|NaN) while assembling"):
+        strict.frame.select(*strict.packed).collect()
+
+
 def test_a_ranker_finds_each_query_whole(spark, table):
     frame = table.withColumn("query", F.pmod("id", F.lit(37)).cast("string"))
     frame = _assembled(frame.withColumn("label", (F.col("label") > 0.7).cast("int")))
