@@ -62,6 +62,8 @@ def with_xgboost(x, labels, rounds, threads):
 
 def with_lightgbm(x, labels, rounds, threads, **mode):
     settings = {"max_depth": 6, "num_leaves": 64, "n_jobs": threads, "verbose": -1}
+    if scipy.sparse.issparse(x):  # bundling so many features takes it minutes
+        settings["enable_bundle"] = False
     return lightgbm.LGBMClassifier(n_estimators=rounds, **settings, **mode).fit(x, labels)
 
 

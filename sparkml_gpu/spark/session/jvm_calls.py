@@ -14,6 +14,7 @@ from pyspark.sql.types import ArrayType, ByteType, IntegerType
 
 from sparkml_gpu.spark.session.catalyst import EXPRESSIONS
 
+FUNCTION = "scala.Function1"
 VECTOR = "org.apache.spark.ml.linalg.Vector"
 _CONVERTER = "org.apache.spark.sql.classic.ExpressionUtils"
 
@@ -64,11 +65,12 @@ def _dense_head() -> list[Column]:
 
 def _wrapped(fields: Column) -> Column:
     """The opposite of `unwrap_udt`, which Spark lacks: an identity that has the vector's type."""
-    rest = [_sequence(_expression(fields)), _sequence(), True, True, True]
-    if not _is_spark_3():
-        rest.append(_find("scala.Option").empty())
-    invoke = _find(EXPRESSIONS + "objects.StaticInvoke")
-    return _column(invoke(_loaded("java.util.Objects"), _type("vector"), "requireNonNull", *rest))
+    return call(_identity(), "apply", "vector", fields)
+
+
+@functools.cache
+def _identity() -> Column:
+    return constant(getattr(_find("scala.Predef"), "$conforms")(), FUNCTION)
 
 
 @functools.cache

@@ -243,7 +243,7 @@ def test_a_filter_after_several_stages_has_a_small_plan(spark, frames):
         for _ in range(3):
             frame = model.transform(frame).select(functions.col("out").alias("features"))
         kept = frame.where(vector_to_array("features")[0] > 0.02)
-        assert kept._jdf.queryExecution().optimizedPlan().toString().count(".apply(") == 3
+        assert kept._jdf.queryExecution().optimizedPlan().toString().count(".serialize") == 3
         assert kept.count() == 3
     finally:
         spark.conf.unset(compat._SINGLE_EVALUATION)

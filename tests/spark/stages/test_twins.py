@@ -42,7 +42,7 @@ def models(frame):
 
 def calls(frame):
     plan = frame._jdf.queryExecution().optimizedPlan().toString()
-    return len(re.findall(r"\.(predict|predictRaw|dot|apply)\b", plan))
+    return len(re.findall(r"\.(predict|dot|serialize)\b", plan))
 
 
 def numbers(frame):

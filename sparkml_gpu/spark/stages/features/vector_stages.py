@@ -22,7 +22,14 @@ from sparkml_gpu.spark.columns import bridge, checks, twins
 from sparkml_gpu.spark.columns.results import Result, named
 from sparkml_gpu.spark.run.tasks import on_device
 from sparkml_gpu.spark.session.compat import with_batch_column
-from sparkml_gpu.spark.session.jvm_calls import VECTOR, as_column, as_object, call, constant
+from sparkml_gpu.spark.session.jvm_calls import (
+    FUNCTION,
+    VECTOR,
+    as_column,
+    as_object,
+    call,
+    constant,
+)
 from sparkml_gpu.spark.stages.params import HasDevice, setter
 from sparkml_gpu.spark.stages.persistence import Persistent
 from sparkml_gpu.spark.stages.statistics.vectors import VectorColumn
@@ -82,7 +89,7 @@ class VectorTransformer(VectorParams, Transformer):
         )
 
     def _twin(self, name: str) -> twins.Twin:
-        function, width = constant(self._jvm_function(), "scala.Function1"), self._input_width()
+        function, width = constant(self._jvm_function(), FUNCTION), self._input_width()
         given = as_object(checks.of_size(name, width) if width else bridge.column(name))
         # Only the check of its size makes a call look costly to Spark.
         return twins.Twin(as_column(call(function, "apply", VECTOR, given)), needs_fence=not width)
