@@ -62,8 +62,6 @@ def with_xgboost(x, labels, rounds, threads):
 
 def with_lightgbm(x, labels, rounds, threads, **mode):
     settings = {"max_depth": 6, "num_leaves": 64, "n_jobs": threads, "verbose": -1}
-    if scipy.sparse.issparse(x):  # bundling so many features takes it minutes
-        settings["enable_bundle"] = False
     return lightgbm.LGBMClassifier(n_estimators=rounds, **settings, **mode).fit(x, labels)
 
 
@@ -110,10 +108,10 @@ def main():
     for shape in options.shapes:
         n_rows, rounds, make = SHAPES[shape]
         training, test = make(n_rows, seed=0), make(20_000, seed=1)
+        # With 100,000 sparse features LightGBM takes minutes, and outgrows 20 GB even with 16 bins.
+        names = ["ours", "XGBoost"] if shape == "sparse" else list(TRAINERS)
         for threads in options.threads:
-            fits = {
-                name: partial(fit, *training, rounds, threads) for name, fit in TRAINERS.items()
-            }
+            fits = {name: partial(TRAINERS[name], *training, rounds, threads) for name in names}
             seconds, models = alternating(fits, options.repeats, LONG_SECONDS)
             notes = {
                 name: f"test loss {log_loss(each, *test):.4f}" for name, each in models.items()
