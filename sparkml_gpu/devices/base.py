@@ -26,6 +26,12 @@ def recycled(*shape: int) -> HostArray:
     return np.ndarray(shape, np.int64, pa.allocate_buffer(8 * math.prod(shape)))
 
 
+def stable_order(keys: HostArray) -> HostArray:
+    """A stable argsort of keys below 2³¹, several times faster than NumPy's."""
+    order: HostArray = np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & 0xFFFFFFFF
+    return order
+
+
 class Device(ABC):
     """Memory on one piece of hardware. Each family of kernels has an interface of its own."""
 

@@ -116,9 +116,3 @@ def column_groups(width: int) -> list[slice]:
     """For work that needs whole columns: the columns that go to one task together."""
     step = -(-width // COLUMN_GROUPS)
     return [slice(left, min(left + step, width)) for left in range(0, width, step)]
-
-
-def stable_order(keys: HostArray) -> HostArray:
-    """A stable argsort of keys below 2³¹, several times faster than NumPy's."""
-    order: HostArray = np.sort(keys.astype(np.int64) << 32 | np.arange(len(keys))) & 0xFFFFFFFF
-    return order

@@ -20,7 +20,7 @@ from sparkml_gpu.arrays.matrices import (
     narrowest,
     offsets_from_lengths,
 )
-from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.base import HostArray, stable_order
 from sparkml_gpu.devices.reduction_kernels import ReductionKernels
 from sparkml_gpu.reductions.partials import (
     BLOCK_VALUES,
@@ -30,7 +30,6 @@ from sparkml_gpu.reductions.partials import (
     column_groups,
     matrices,
     same_width,
-    stable_order,
 )
 
 _SPENT_SHARE = 0.25

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from sparkml_gpu.arrays.columns import read_matrix, write_lists
 from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix, offsets_from_lengths
 from sparkml_gpu.arrays.writing import VECTOR, to_arrow
-from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.base import HostArray, stable_order
 from sparkml_gpu.devices.cpu.reductions import merge_states
 from sparkml_gpu.devices.reduction_kernels import IDENTITIES, ReductionKernels, empty_states
 from sparkml_gpu.devices.selection import Trials
@@ -27,7 +27,6 @@ from sparkml_gpu.reductions.partials import (
     Partial,
     joined,
     same_width,
-    stable_order,
 )
 from sparkml_gpu.reductions.trials import summary_trial
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sparkml_gpu.devices.base import HostArray
+from sparkml_gpu.devices.base import HostArray, stable_order
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.cpu.native import core
 from sparkml_gpu.devices.neighbor_kernels import (
@@ -93,8 +93,7 @@ def _spans(n_rows: int) -> Iterator[slice]:
 class _Sparse(_CpuKernels):
     def _lay_out(self, items: Points) -> None:
         values, offsets, indices, nonzeros, n_columns = items
-        keys = indices.astype(np.int64) << 32 | np.arange(len(indices))
-        order = np.sort(keys) & 0xFFFF_FFFF  # several times faster than a stable argsort
+        order = stable_order(indices)
         rows = np.repeat(np.arange(len(nonzeros), dtype=np.int32), np.diff(offsets))
         by_column = indices[order], rows[order], values[order]
         sums, sizes = np.empty((2, len(nonzeros)))

@@ -113,9 +113,8 @@ def matrix_column(field: StructField, param: str) -> Column:
 def _vector_struct(name: str, on_connect: bool) -> Column:
     """Kept, as it takes long to build. Classic Spark and Connect each have their own."""
     vector = functions.unwrap_udt(column(name))
-    no_indices = functions.array().cast(
-        ArrayType(IntegerType())
-    )  # as text, it would load the parser
+    # Not as text, for which a new JVM would have to load its SQL parser.
+    no_indices = functions.array().cast(ArrayType(IntegerType()))
     return functions.struct(
         vector["type"].alias("type"),
         vector["size"].alias("size"),

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
-from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, functions
 from pyspark.sql.types import StructField
 
@@ -27,7 +26,7 @@ _kept: WeakKeyDictionary[object, tuple[Hashable, Twin]] = WeakKeyDictionary()
 
 
 def may_stay_in_jvm(frame: DataFrame, field: StructField, device: str) -> bool:
-    is_wanted = isinstance(field.dataType, VectorUDT) and device.lower() != "cuda"
+    is_wanted = bridge.is_vector(field.dataType) and device.lower() != "cuda"
     return is_wanted and classic.is_classic(frame) and jvm_calls.are_possible()
 
 

@@ -6,7 +6,6 @@ The count is a setting of the session, so wide rows are sent from a copy of the 
 from collections.abc import Callable
 from typing import Any
 
-import pyspark
 from pyspark.sql import DataFrame
 
 from sparkml_gpu.spark.session import classic
@@ -51,8 +50,7 @@ def declared_width(frame: DataFrame) -> int:
 
 
 def _counts_only_rows(frame: DataFrame) -> bool:
-    is_old = pyspark.__version__.startswith("3.")
-    return is_old and classic.is_classic(frame) and not frame.isStreaming
+    return classic.is_spark_3() and classic.is_classic(frame) and not frame.isStreaming
 
 
 def _row_limit(frame: DataFrame) -> int:

@@ -3,9 +3,14 @@
 import math
 from typing import Any
 
+import pyspark
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkml_gpu.spark.session.shipping import is_connect
+
+
+def is_spark_3() -> bool:
+    return pyspark.__version__.startswith("3.")
 
 
 def is_classic(frame: DataFrame) -> bool:

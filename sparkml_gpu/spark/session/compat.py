@@ -6,13 +6,12 @@ from typing import Any, cast
 
 import pandas as pd
 import pyarrow as pa
-import pyspark
 from pyspark.sql import Column, DataFrame, SparkSession, functions
 from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
 from pyspark.sql.types import DataType, StructField, StructType
 
-from sparkml_gpu.spark.session import connect, fences
+from sparkml_gpu.spark.session import classic, connect, fences
 from sparkml_gpu.spark.session.batch_limits import apply_bounded
 from sparkml_gpu.spark.session.shipping import is_connect, within_plan_limit
 
@@ -23,7 +22,7 @@ _SINGLE_EVALUATION = "spark.sql.optimizer.avoidDoubleFilterEval"
 
 def metadata_handle(spark: SparkSession) -> Any:
     """What `saveMetadata` and `loadMetadata` take: before Spark 4, only a SparkContext."""
-    return spark.sparkContext if pyspark.__version__.startswith("3.") else spark
+    return spark.sparkContext if classic.is_spark_3() else spark
 
 
 def default_parallelism(spark: SparkSession) -> int:

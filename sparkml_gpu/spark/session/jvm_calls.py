@@ -13,6 +13,7 @@ from pyspark.sql import Column, functions
 from pyspark.sql.types import ArrayType, ByteType, IntegerType
 
 from sparkml_gpu.spark.session.catalyst import EXPRESSIONS
+from sparkml_gpu.spark.session.classic import is_spark_3
 
 FUNCTION = "scala.Function1"
 VECTOR = "org.apache.spark.ml.linalg.Vector"
@@ -88,11 +89,11 @@ def _type(name: str) -> Any:
 
 def _expression(column: Column) -> Any:
     held: Any = column._jc
-    return held.expr() if _is_spark_3() else _find(_CONVERTER).expression(held)
+    return held.expr() if is_spark_3() else _find(_CONVERTER).expression(held)
 
 
 def _column(expression: Any) -> Column:
-    if _is_spark_3():
+    if is_spark_3():
         return Column(_find("org.apache.spark.sql.Column")(expression))
     return Column(_find(_CONVERTER).column(expression))
 
@@ -110,7 +111,3 @@ def _loaded(jvm_class: str) -> Any:
 def _find(name: str) -> Any:
     gateway: Any = pyspark.SparkContext._gateway
     return getattr(gateway.jvm, name)
-
-
-def _is_spark_3() -> bool:
-    return pyspark.__version__.startswith("3.")
