@@ -166,11 +166,23 @@ double light_stride(const i64* weights, i64 size, i64 limit) {
   return stride;
 }
 
+// Missing values come last.
+void sort_by_value(double* values, i64* weights, i64 size) {
+  const auto ascending = [](double one, double other) { return one == one && !(one >= other); };
+  if (std::is_sorted(values, values + size, ascending)) return;
+  std::vector<std::pair<double, i64>> entries(size);
+  for (i64 i = 0; i < size; ++i) entries[i] = {values[i], weights[i]};
+  std::sort(entries.begin(), entries.end(),
+            [&](auto& one, auto& other) { return ascending(one.first, other.first); });
+  for (i64 i = 0; i < size; ++i) std::tie(values[i], weights[i]) = entries[i];
+}
+
 // Returns how many cuts it wrote.
 i64 cut_feature(double* values, i64* weights, i64 n_values, i64 limit, bool as_mllib,
                 double* cuts) {
+  sort_by_value(values, weights, n_values);
   i64 size = 0, total = 0, n_cuts = 0;
-  for (i64 i = 0; i < n_values && values[i] == values[i]; ++i) {  // missing values come last
+  for (i64 i = 0; i < n_values && values[i] == values[i]; ++i) {
     total += weights[i];
     if (size && values[i] == values[size - 1]) {
       weights[size - 1] += weights[i];
@@ -195,7 +207,7 @@ i64 cut_feature(double* values, i64* weights, i64 n_values, i64 limit, bool as_m
   return n_cuts;
 }
 
-// Cuts each feature's ascending values into at most its limit of bins of like weight. A heavy value
+// Cuts each feature's values into at most its limit of bins of like weight. A heavy value
 // gets a bin to itself, unless the rule is MLlib's. Writes the cuts end to end, and how many each
 // feature has. Overwrites `values` and `weights`.
 void choose_cuts(Array<const i64> starts, Array<double> values, Array<i64> weights,

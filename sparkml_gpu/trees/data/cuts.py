@@ -6,6 +6,7 @@ send the sample's non-zero values to the owners of their features, who sort and 
 
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +36,7 @@ _SAMPLE_VALUES = 2**23  # wide rows make for a smaller sample
 # With few values in the sample a feature gets few bins, which keeps wide, sparse histograms small.
 _SAMPLED_VALUES_A_BIN, _FEWEST_BINS = 16, 8
 _SPAN_VALUES, _MOST_SPANS = 2**19, 16
-_SORTED_TOGETHER = 40  # values of a feature: for so few, a call of its own costs more than the sort
+_FEW_VALUES = 1000  # of a feature, which the core sorts sooner than NumPy can be called
 
 
 class _Entries(NamedTuple):
@@ -53,6 +54,7 @@ def choose_bins(
     total_weight: float,
     max_bins: int,
     as_mllib: bool,
+    threads: int = 1,
 ) -> BinLayout:
     """With `as_mllib`, an input too small to be sampled gets MLlib's very thresholds."""
     n_features = rows.features.count
@@ -75,10 +77,12 @@ def choose_bins(
             limits = np.minimum(limits, np.maximum(_FEWEST_BINS, sampled // _SAMPLED_VALUES_A_BIN))
         limits[kinds[owned] != NUMERIC] = 1
         landmarks = _landmarks(received, survey, owned, sample_weight, as_mllib)
-        return _cut(_sorted([*received, *landmarks]), limits, as_mllib)
+        return _cut(_joined([*received, *landmarks]), limits, as_mllib)
 
     spans = _spans(group, sample.values.size, n_features)
-    sizes, cuts = map(np.concatenate, zip(*map(cut, spans), strict=True))
+    with ThreadPoolExecutor(threads) as pool:  # workers must exchange their spans in one order
+        each = pool.map if group.size == 1 < min(threads, len(spans)) else map
+        sizes, cuts = map(np.concatenate, zip(*each(cut, spans), strict=True))
     all_sizes = [np.frombuffer(part, np.int64) for part in group.all_gather(sizes)]
     all_cuts = [np.frombuffer(part, np.float64) for part in group.all_gather(cuts)]
 
@@ -204,21 +208,18 @@ def _landmarks(
     )
 
 
-def _sorted(parts: list[_Entries]) -> _Entries:
-    """All parts' entries, in order of value within each feature."""
+def _joined(parts: list[_Entries]) -> _Entries:
+    """All parts' entries. A feature with more than a few has them in order of value."""
     sizes = np.sum([part.sizes for part in parts], axis=0)
     values, weights = np.empty(sizes.sum()), np.empty(sizes.sum(), np.int64)
-    starts, few = offsets_from_lengths(sizes), np.flatnonzero(sizes <= _SORTED_TOGETHER)
+    starts, few = offsets_from_lengths(sizes), np.flatnonzero(sizes <= _FEW_VALUES)
     sources = [(part, offsets_from_lengths(part.sizes)) for part in parts]
     ends = starts[few]
     for part, at in sources:
         own, places = (concatenated_ranges(each, part.sizes[few]) for each in (at[few], ends))
         values[places], weights[places] = part.values[own], part.weights[own]
         ends += part.sizes[few]
-    places = concatenated_ranges(starts[few], sizes[few])
-    order = places[np.lexsort((values[places], np.repeat(few, sizes[few])))]
-    values[places], weights[places] = values[order], weights[order]
-    for i in np.flatnonzero(sizes > _SORTED_TOGETHER).tolist():
+    for i in np.flatnonzero(sizes > _FEW_VALUES).tolist():
         span = slice(starts[i], starts[i + 1])
         np.concatenate([part.values[at[i] : at[i + 1]] for part, at in sources], out=values[span])
         np.concatenate([part.weights[at[i] : at[i + 1]] for part, at in sources], out=weights[span])

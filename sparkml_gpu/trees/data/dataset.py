@@ -94,6 +94,7 @@ def prepare(
 ) -> list[Dataset]:
     """Reads the rows once, and bins them in each of the given ways."""
     group, kernels, initial = worker.group, TreeKernels.on(worker.device), columns.initial
+    threads = worker.device.threads
     assert initial is None or isinstance(initial, Ensemble)
     score = Scorer(initial, worker.device).stream if initial else None
     # To MLlib, a vector of weight zero is still a row and a distinct value.
@@ -104,7 +105,7 @@ def prepare(
     ) as read:
         training, validation, n_classes, class_names, total_weight, held_out_weight = read
         with worker.phase("cut"):
-            survey = take_survey(group, training, kernels.device.threads)
+            survey = take_survey(group, training, threads)
             queries = held_out_queries = None
             if columns.key:
                 queries = KeyGroups.shuffled(training.keys, survey.hashes)
@@ -117,7 +118,7 @@ def prepare(
         def binned(binning: Binning) -> Dataset:
             values = _exact_values(training, survey.n_rows, binning.exact_within_bytes)
             with worker.phase("cut"):
-                cuts = choose_bins(group, training, survey, total_weight, *binning[:2])
+                cuts = choose_bins(group, training, survey, total_weight, *binning[:2], threads)
                 layout = Layout.on(kernels.device, cuts)
             with worker.phase("bin"):
                 bins = bin_rows(kernels, training, layout, survey.n_missing > 0)
