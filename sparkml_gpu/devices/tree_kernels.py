@@ -180,6 +180,23 @@ class TreeKernels(Kernels):
     ) -> None:
         """Deals the rows of those `nodes` that are split to their children."""
 
+    def grow_tree(
+        self,
+        bins: Bins,
+        layout: Layout,
+        summands: Sequence[Summand],
+        rows: Partition,
+        wanted: Search,
+        max_depth: int,
+        tests_chance: bool,
+    ) -> tuple[int, list[DeviceArray]] | None:
+        """Builds, searches and splits every level, if the device has one call for all that.
+
+        The table and `rows` have room for a full tree. Returns the number of nodes and the levels
+        that had a split, or None if it has done nothing.
+        """
+        return None
+
     @abstractmethod
     def load_dense_bins(self, by_row: HostArray) -> DenseBins:
         """Bins that were made elsewhere, of uint8 or uint16."""

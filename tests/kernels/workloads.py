@@ -152,7 +152,8 @@ def labelled_trees(threads=1):
     x = _table(700, 3)
     fit = partial(train, x, x[:, 0] * x[:, 1], task="regression", threads=threads, device="cpu")
     with mock.patch.multiple(cpu_labels, _FEWEST_ROWS=0, _AVX2=0):
-        models = fit(maxIter=2, subsamplingRate=0.8, seed=1), fit(algorithm="gbt", maxIter=2)
+        models = [fit(maxIter=2, subsamplingRate=0.8, seed=1), fit(algorithm="gbt", maxIter=2)]
+        models.append(fit(maxIter=2, featureSubsetStrategy="2", seed=1))  # step by step
     return [model.fingerprint for model in models]
 
 

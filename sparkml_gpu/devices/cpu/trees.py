@@ -1,6 +1,7 @@
 """Gives the core's tree kernels their room, and the CPU device's threads."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -205,10 +206,38 @@ class CpuTreeKernels(TreeKernels):
                 self._threads, bins.by_feature, layout.host, table, nodes, rows.labels
             )
             return
+        core.split_rows(self._threads, bins, layout.host, rows, table, nodes, self._marks(rows))
+
+    def grow_tree(
+        self,
+        bins: Bins,
+        layout: Layout,
+        summands: Sequence[Summand],
+        rows: Partition,
+        wanted: Search,
+        max_depth: int,
+        tests_chance: bool,
+    ) -> tuple[int, list[HostArray]] | None:
+        if not isinstance(bins, DenseBins):
+            return None
+        table, most_built = wanted.table, 1 << max(0, max_depth - 2)
+        histograms = recycled(2, most_built, table.n_planes, len(layout.cells), 2)
+        opened, sizes = np.empty(1 << max_depth, np.int64), np.zeros(max_depth, np.int64)
+        added = bins, _span(layout), tuple(summands), rows, self._marks(rows)
+        judged = table, wanted.rule, wanted.directions, tests_chance
+        n_nodes = core.grow_tree(
+            self._threads, *added, isinstance(rows, Labelled), *judged, histograms, opened, sizes
+        )
+        ends = accumulate(filter(None, sizes.tolist()), initial=0)
+        return n_nodes, [opened[start:stop] for start, stop in pairwise(ends)]
+
+    def _marks(self, rows: Partition) -> HostArray:
+        """A byte for each row: its label, or room for a flag."""
+        if isinstance(rows, Labelled):
+            return rows.labels
         if len(self._flags) < rows.n_rows:
             self._flags = np.empty(rows.n_rows, np.uint8)
-        flags = self._flags[: rows.n_rows]
-        core.split_rows(self._threads, bins, layout.host, rows, table, nodes, flags)
+        return self._flags[: rows.n_rows]
 
     def sum_members(
         self,

@@ -46,6 +46,21 @@ struct Array {
     }
   }
 
+  // As `[start:stop]` in NumPy.
+  Array part(i64 start, i64 stop) const {
+    require(0 <= start && start <= stop && stop <= length());
+    Array some = *this;
+    some.shape[0] = 1, some.data += start * some.size(), some.shape[0] = stop - start;
+    return some;
+  }
+
+  template <typename Const, typename = std::enable_if_t<std::is_same_v<Const, const T>>>
+  operator Array<Const, RANK>() const {
+    Array<Const, RANK> same{data};
+    std::copy_n(shape, RANK, same.shape);
+    return same;
+  }
+
   T* begin() const { return data; }
   T* end() const { return data + size(); }
 };

@@ -6,6 +6,7 @@ namespace {
 
 // Of a row's bins: a cache line, and a histogram that stays in the L2.
 constexpr i64 BLOCK_BYTES = 64;
+constexpr i64 TILE_ROWS = 512;
 constexpr i64 RUN_ROWS = 16;  // that are summed between two bursts of prefetches
 
 // Some features of some rows of one node.
@@ -154,7 +155,7 @@ class DenseAdder {
     Pair sum = cell;
     for (; row < end; ++row) {
       if ((end - row) % (256 * TILE_ROWS) == 0) check_interrupt();
-      __builtin_prefetch(pairs + row[std::min<i64>(NarrowRows::ROWS_AHEAD, end - 1 - row)]);
+      __builtin_prefetch(pairs + row[std::min<i64>(64, end - 1 - row)]);
       sum += pairs[*row];
     }
     cell = sum;
@@ -164,33 +165,29 @@ class DenseAdder {
 
   // Returns the first row that it has not added: it gives up where amounts prove too large.
   const u32* add_narrow(const u32* top, const u32* end, const Pair* pairs, Target target) {
-    const Pair sample = {magnitude(pairs[*top][0]), magnitude(pairs[*top][1])};
+    const Pair sample = magnitude(pairs[*top]);
     const Packing packing = HALVES.holds(sample) ? HALVES : WITH_COUNT;
-    if (!packing.holds(sample) || !packing.holds(sample * TILE_ROWS)) return top;
+    if (!packing.holds(sample) || !packing.holds(sample * NarrowRows::HEIGHT)) return top;
     i64 starts[MOST_LANES + 1];
     for (i64 k = 0; k <= n_lanes_; ++k) starts[k] = k * NarrowRows::STRIDE;
     for (i64 k = 0; k < n_lanes_; ++k) require(n_cells_of(k) <= NarrowRows::STRIDE);
     if (i64(packed_.size()) < starts[n_lanes_]) packed_.resize(starts[n_lanes_]);
+    // Rows ascend, and the copy of the very last ones would reach past the array.
+    const i64 row_bytes = by_row_.shape[1],
+              last_start = by_row_.size() - features_[0] - NarrowRows::COPIED_BYTES;
+    while (top < end && end[-1] * row_bytes > last_start) --end;
+    narrow_.start({by_row_.data + features_[0], row_bytes, n_lanes_, pairs, packing}, top, end);
     Pair held = {0, 0};
-    const u32* done = top;
-    for (i64 n_tiles = 1; top < end; ++n_tiles) {
+    for (i64 n_tiles = 1; narrow_.height() && packing.holds(narrow_.magnitudes()); ++n_tiles) {
       if (n_tiles % 256 == 0) check_interrupt();
-      const i64 ahead = end - top > NarrowRows::ROWS_AHEAD ? NarrowRows::ROWS_AHEAD : 0;
-      const i64 height = std::min(TILE_ROWS, end - top - ahead);
-      const NarrowRows::Source source{by_row_.data + features_[0], by_row_.shape[1], pairs, packing,
-                                      ahead};
-      const Pair more = narrow_.add(source, top, height, n_lanes_, packed_.data());
-      top += height, held += more;
-      if (!packing.holds(held)) {
-        std::fill_n(packed_.data(), starts[n_lanes_], 0);
-        break;
+      if (!packing.holds(held + narrow_.magnitudes())) {
+        unpack(packing, target, 1, starts), held = Pair{0, 0};
       }
-      if (top == end || !packing.holds(held + 2 * more)) {
-        unpack(packing, target, 1, starts), held = Pair{0, 0}, done = top;
-        if (!packing.holds(3 * more)) break;
-      }
+      top += narrow_.height(), held += narrow_.magnitudes();
+      narrow_.add_tile(packed_.data());
     }
-    return done;
+    if (held[0] | held[1]) unpack(packing, target, 1, starts);
+    return top;
   }
 
   i64 n_cells_of(i64 lane) const { return packed_starts_[lane + 1] - packed_starts_[lane]; }
@@ -288,6 +285,7 @@ class SparseAdder {
     const i64 first_cell = span_.layout.cell_starts[task.first],
               stop_cell = span_.layout.cell_starts[task.stop];
     const i32* cells = bins_.cells.data;
+    const bool is_whole = task.stop - task.first == span_.layout.n_features();
     for (i64 at = task.range.start, last = task.range.stop - 1; at <= last; ++at) {
       if (at % 4096 == 0) check_interrupt();
       bins_.prefetch(rows + at, rows + last);
@@ -298,6 +296,10 @@ class SparseAdder {
       const Pair pair = pairs[row];
       i64 entry =
           first_cell ? lower_bound(cells, bins_.offsets[row], end, first_cell) : bins_.offsets[row];
+      const i64 next = rows[std::min(at + 1, last)], next_end = bins_.offsets[next + 1];
+      for (i64 later = bins_.offsets[next]; is_whole && later < next_end; ++later) {
+        __builtin_prefetch(sums + cells[later], 1);
+      }
       for (; entry < end && cells[entry] < stop_cell; ++entry) {
         sums[cells[entry] - first_cell] += pair;
       }

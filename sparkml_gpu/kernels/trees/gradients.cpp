@@ -18,14 +18,15 @@ struct Targets {
   FIELDS(labels, weights, margins, offsets, log_sums)
 };
 
-// A tile's values on their way to a tally. Being half as wide as a float, they also make the
-// compiler work on two vectors at once, which hides the latency of the polynomials.
+// A tile's values on their way to a tally. Being narrower than a float, they also make the
+// compiler work on four vectors at once, which hides the latency of the polynomials.
 struct Entries {
   static constexpr i32 COPIES = 4;  // for neighbouring values, so that none waits for the last
-  i32 places[TILE_ROWS], amounts[TILE_ROWS];
+  u16 places[TILE_ROWS];
+  i32 amounts[TILE_ROWS];
 
   FORMULA void set(i32 i, double value) {
-    places[i] = COPIES * i32(tally_slot(value)) + (i & (COPIES - 1));
+    places[i] = u16(COPIES * i32(tally_slot(value)) + (i & (COPIES - 1)));
     amounts[i] = i32(tally_amount(value));
   }
 };

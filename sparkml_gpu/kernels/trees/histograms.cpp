@@ -2,6 +2,7 @@
 #include <mutex>
 
 #include "adders.h"
+#include "steps.h"
 
 namespace {
 
@@ -22,15 +23,15 @@ struct Request {
 };
 
 // Blocks of `width` features. A node is cut into runs of rows only as far as the threads need it.
-std::vector<Task> plan(const Request& request, i64 width, double values_a_row) {
+std::vector<Task> plan(const Request& request, i64 width, double values_a_row, i64 runs_a_thread) {
   const Span& span = request.span;
   const i64 n_blocks = (span.stop - 1) / width - span.first / width + 1,
             n_threads = request.threads.count;
   const i64 n_rows = request.n_rows();
   const double merged = double(request.histograms[0].size()) * double(grain()) / 1024;
-  const i64 longest =
-      n_threads == 1 ? n_rows
-                     : std::max(n_rows * n_blocks / (4 * n_threads), i64(merged / values_a_row));
+  const i64 longest = n_threads == 1 ? n_rows
+                                     : std::max(n_rows * n_blocks / (runs_a_thread * n_threads),
+                                                i64(merged / values_a_row));
   std::vector<Task> tasks;
   for (i64 slot = 0; slot < request.nodes.size(); ++slot) {
     const Range range = request.rows.of(request.nodes[slot]);
@@ -125,34 +126,16 @@ void build(const Request& request, const DenseBins<const Bin>& bins) {
                         4 * n_threads <= n_features && n_features <= width * n_threads;
   run<DenseAdder<Bin>>(
       request, bins,
-      is_small ? plan_by_features(request) : plan(request, width, double(n_features)), is_small);
+      is_small ? plan_by_features(request) : plan(request, width, double(n_features), 4), is_small);
 }
 
 void build(Request request, const SparseBins& bins) {
   const i64 n_rows = request.rows.n_rows();
   check_offsets(bins.offsets, n_rows, bins.cells.size());
   request.allowed.reset();
-  run<SparseAdder>(request, bins,
-                   plan(request, request.span.stop, 8.0 * (bins.cells.size() + 1) / (n_rows + 1)));
-}
-
-// Where `allowed` is given, the cells of a node's other features may be left as they are.
-void build_histograms(Threads threads,
-                      std::variant<DenseBins<const u8>, DenseBins<const u16>, SparseBins> bins,
-                      Span span, std::vector<Summand> summands, Partition rows,
-                      Array<const i64> nodes, Maybe<const u8, 2> allowed,
-                      Array<i64, 4> histograms) {
-  span.check();
-  const i64 n_planes = histograms.shape[1];
-  require(histograms.has_shape(nodes.size(), n_planes, span.n_cells(), 2));
-  require(!allowed || allowed->has_shape(nodes.size(), span.layout.n_features()));
-  for (const Summand& summand : summands) summand.check(rows.n_rows(), n_planes);
-  if (!histograms.size()) return;
-  std::visit(
-      [&](const auto& own) {
-        build({threads, span, summands, rows, nodes, allowed, histograms}, own);
-      },
-      bins);
+  run<SparseAdder>(
+      request, bins,
+      plan(request, request.span.stop, 8.0 * (bins.cells.size() + 1) / (n_rows + 1), 1));
 }
 
 void complete_zero_bins(Threads threads, Array<i64, 4> histograms, Span span, NodeTable table,
@@ -174,6 +157,22 @@ void complete_zero_bins(Threads threads, Array<i64, 4> histograms, Span span, No
 }
 
 }  // namespace
+
+void build_histograms(Threads threads, SummedBins bins, Span span, std::vector<Summand> summands,
+                      Partition rows, Array<const i64> nodes, Maybe<const u8, 2> allowed,
+                      Array<i64, 4> histograms) {
+  span.check();
+  const i64 n_planes = histograms.shape[1];
+  require(histograms.has_shape(nodes.size(), n_planes, span.n_cells(), 2));
+  require(!allowed || allowed->has_shape(nodes.size(), span.layout.n_features()));
+  for (const Summand& summand : summands) summand.check(rows.n_rows(), n_planes);
+  if (!histograms.size()) return;
+  std::visit(
+      [&](const auto& own) {
+        build({threads, span, summands, rows, nodes, allowed, histograms}, own);
+      },
+      bins);
+}
 
 EXPORT(build_histograms)
 EXPORT(complete_zero_bins)

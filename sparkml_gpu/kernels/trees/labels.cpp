@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "nodes.h"
-#include "views.h"
+#include "steps.h"
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
@@ -16,42 +16,6 @@ i64 run_rows() { return std::min(RUN_ROWS, grain()); }
 u8 label_of(i64 node) {
   require(0 <= node && node < N_LABELS - 1);  // the last is of rows outside the tree
   return u8(node);
-}
-
-void relabel_rows(Threads threads, Array<const u8, 2> by_feature, BinLayout layout, NodeTable table,
-                  Array<const i64> nodes, Array<u8> labels) {
-  layout.check();
-  const i64 n_features = layout.n_features();
-  require(by_feature.has_shape(n_features, labels.size()));
-  struct Split {
-    BinRoute route;
-    u8 parent, left, right;
-  };
-  std::vector<Split> splits;
-  for (i64 number : nodes) {
-    if (number == NO_NODE || table[number][LEFT_CHILD] <= UNUSED) continue;
-    const i64* node = table[number];
-    require(0 <= node[FEATURE] && node[FEATURE] < n_features);
-    require(layout.kinds[node[FEATURE]] == NUMERIC);
-    const BinRoute route(node, table.first_mask(), n_features, layout.kinds.data,
-                         layout.cell_starts.data, layout.zero_bins.data, layout.member_starts.data);
-    const u8 left = label_of(node[LEFT_CHILD]);
-    splits.push_back({route, label_of(number), left, label_of(left + 1)});
-  }
-  std::sort(splits.begin(), splits.end(),
-            [](auto& a, auto& b) { return a.route.feature < b.route.feature; });
-  threads.spread(labels.size(), run_rows(), [&](i64 start, i64 stop, i64) {
-    for (const Split& split : splits) {
-      vectorised([split, size = stop - start, own = labels.data + start,
-                  bins = by_feature[split.route.feature].data + start] {
-#pragma GCC ivdep
-        for (i64 i = 0; i < size; ++i) {
-          const u8 child = split.route.below_threshold(bins[i]) ? split.left : split.right;
-          own[i] = own[i] == split.parent ? child : own[i];
-        }
-      });
-    }
-  });
 }
 
 #ifdef __x86_64__
@@ -99,7 +63,74 @@ void list_run(const u8* labels, i64 size, u8 label, u32 first, i64 count, u32* r
   std::copy_n(listed, count, rows);
 }
 
-// Gives `nodes`, which are distinct, their ranges in the first half of `rows`.
+void add_by_label(Threads threads, Array<const u8> labels, Array<const i64> leaves,
+                  Array<const double> values, Array<double> margins) {
+  require(values.size() == leaves.size() && margins.size() == labels.size());
+  double addends[N_LABELS];
+  std::fill_n(addends, N_LABELS, -0.0);  // which changes nothing, not even a zero's sign
+  for (i64 slot = 0; slot < leaves.size(); ++slot) {
+    if (leaves[slot] != NO_NODE) addends[label_of(leaves[slot])] = values[slot];
+  }
+  threads.spread(labels.size(), grain(), [&](i64 start, i64 stop, i64) {
+    const u8* own = labels.data;
+    double* sums = margins.data;
+#pragma GCC unroll 4
+    for (i64 row = start; row < stop; ++row) sums[row] += addends[own[row]];
+  });
+}
+
+// Adds each row's pair to that of its label.
+void sum_by_label(Threads threads, Array<const u8> labels, Array<const i64, 2> pairs,
+                  Array<i64, 2> sums) {
+  require(pairs.has_shape(labels.size(), 2) && sums.has_shape(N_LABELS, 2));
+  threads.spread(labels.size(), 4 * grain(), [&](i64 start, i64 stop, i64) {
+    Pair own[N_LABELS] = {};
+    const Pair* amounts = reinterpret_cast<const Pair*>(pairs.data);
+    for (i64 row = start; row < stop; ++row) own[labels[row]] += amounts[row];
+    for (i64 i = 0; i < 2 * N_LABELS; ++i) {
+      __atomic_fetch_add(sums.data + i, own[i / 2][i % 2], __ATOMIC_RELAXED);
+    }
+  });
+}
+
+}  // namespace
+
+void relabel_rows(Threads threads, Array<const u8, 2> by_feature, BinLayout layout, NodeTable table,
+                  Array<const i64> nodes, Array<u8> labels) {
+  layout.check();
+  const i64 n_features = layout.n_features();
+  require(by_feature.has_shape(n_features, labels.size()));
+  struct Split {
+    BinRoute route;
+    u8 parent, left, right;
+  };
+  std::vector<Split> splits;
+  for (i64 number : nodes) {
+    if (number == NO_NODE || table[number][LEFT_CHILD] <= UNUSED) continue;
+    const i64* node = table[number];
+    require(0 <= node[FEATURE] && node[FEATURE] < n_features);
+    require(layout.kinds[node[FEATURE]] == NUMERIC);
+    const BinRoute route(node, table.first_mask(), n_features, layout.kinds.data,
+                         layout.cell_starts.data, layout.zero_bins.data, layout.member_starts.data);
+    const u8 left = label_of(node[LEFT_CHILD]);
+    splits.push_back({route, label_of(number), left, label_of(left + 1)});
+  }
+  std::sort(splits.begin(), splits.end(),
+            [](auto& a, auto& b) { return a.route.feature < b.route.feature; });
+  threads.spread(labels.size(), run_rows(), [&](i64 start, i64 stop, i64) {
+    for (const Split& split : splits) {
+      vectorised([split, size = stop - start, own = labels.data + start,
+                  bins = by_feature[split.route.feature].data + start] {
+#pragma GCC ivdep
+        for (i64 i = 0; i < size; ++i) {
+          const u8 child = split.route.below_threshold(bins[i]) ? split.left : split.right;
+          own[i] = own[i] == split.parent ? child : own[i];
+        }
+      });
+    }
+  });
+}
+
 void list_rows(Threads threads, Array<const u8> labels, Array<const i64> nodes, Partition rows) {
   require(labels.size() == rows.n_rows());
   std::vector<u8> wanted;
@@ -138,39 +169,6 @@ void list_rows(Threads threads, Array<const u8> labels, Array<const i64> nodes, 
     }
   });
 }
-
-void add_by_label(Threads threads, Array<const u8> labels, Array<const i64> leaves,
-                  Array<const double> values, Array<double> margins) {
-  require(values.size() == leaves.size() && margins.size() == labels.size());
-  double addends[N_LABELS];
-  std::fill_n(addends, N_LABELS, -0.0);  // which changes nothing, not even a zero's sign
-  for (i64 slot = 0; slot < leaves.size(); ++slot) {
-    if (leaves[slot] != NO_NODE) addends[label_of(leaves[slot])] = values[slot];
-  }
-  threads.spread(labels.size(), grain(), [&](i64 start, i64 stop, i64) {
-    const u8* own = labels.data;
-    double* sums = margins.data;
-#pragma GCC unroll 4
-    for (i64 row = start; row < stop; ++row) sums[row] += addends[own[row]];
-  });
-}
-
-// Adds each row's pair to that of its label.
-void sum_by_label(Threads threads, Array<const u8> labels, Array<const i64, 2> pairs,
-                  Array<i64, 2> sums) {
-  require(pairs.has_shape(labels.size(), 2) && sums.has_shape(N_LABELS, 2));
-  typedef u64 Pair __attribute__((vector_size(16), aligned(8)));
-  threads.spread(labels.size(), 4 * grain(), [&](i64 start, i64 stop, i64) {
-    Pair own[N_LABELS] = {};
-    const Pair* amounts = reinterpret_cast<const Pair*>(pairs.data);
-    for (i64 row = start; row < stop; ++row) own[labels[row]] += amounts[row];
-    for (i64 i = 0; i < 2 * N_LABELS; ++i) {
-      __atomic_fetch_add(sums.data + i, own[i / 2][i % 2], __ATOMIC_RELAXED);
-    }
-  });
-}
-
-}  // namespace
 
 EXPORT(relabel_rows)
 EXPORT(list_rows)

@@ -1,7 +1,7 @@
 // The commonest histogram: neighbouring features of one byte, and pairs that pack into a word.
 //
-// A processor makes one scattered store a cycle, which is all the time that adding takes. So rows
-// are fetched in the shadow of those stores, and not in a pass of their own.
+// A processor makes one scattered store a cycle, and waits for only a dozen rows at once. So while
+// a tile is added, the next one's rows are fetched at an even pace, in the shadow of those stores.
 #pragma once
 #include <array>
 #include <utility>
@@ -10,12 +10,12 @@
 
 namespace {
 
-constexpr i64 TILE_ROWS = 512;
-
-// Sums wrap, where signed ones would be undefined.
-typedef u64 Pair __attribute__((vector_size(16), aligned(8)));
-
 FORMULA u64 magnitude(u64 amount) { return i64(amount) < 0 ? -amount : amount; }
+
+FORMULA Pair magnitude(Pair pair) {
+  const Pair signs = -(pair >> 63);
+  return (pair ^ signs) - signs;
+}
 
 // Stays in a register as it is. What GCC would make of it takes twice the instructions.
 template <typename T>
@@ -46,49 +46,106 @@ constexpr Packing WITH_COUNT = {14};  // for a precise gradient beside a small w
 class NarrowRows {
  public:
   static constexpr i64 STRIDE = 257;  // words from one feature's cells to the next one's
-
-  static constexpr i64 ROWS_AHEAD = 64;
+  static constexpr i64 MOST_LANES = 64, ROWS_AHEAD = 32;
+  static constexpr i64 HEIGHT = 1020;      // of a tile, which 1 to 6 passes share evenly
+  static constexpr i64 COPIED_BYTES = 16;  // at least, of each row, however few are wanted
 
   struct Source {
     const u8* bins;  // of row 0, from the first feature on
-    i64 row_bytes;
+    i64 row_bytes, n_lanes;
     const Pair* pairs;
     Packing packing;
-    i64 rows_ahead;  // that are fetched
   };
 
-  // Adds at most TILE_ROWS rows to the words of `n_lanes` features. Returns their two sums of
-  // magnitudes, or the limits if an amount had no room.
-  Pair add(Source source, const u32* rows, i64 height, i64 n_lanes, u64* words) {
-    static const auto passes = for_each_width(std::make_integer_sequence<int, MOST_LANES>());
-    Pair biased_bits = {0, 0};
-    for (i64 n_left = (n_lanes + 2 * MOST_LANES - 1) / (2 * MOST_LANES); n_left; --n_left) {
-      const i64 size = n_lanes / n_left, n_later = size < KEPT_BYTES ? 0 : size / 2;
-      const i64 kept_from = n_later ? size - KEPT_BYTES : -1;
-      biased_bits = passes[size - n_later - 1].first(*this, source, rows, height, kept_from, words);
-      if (n_later) passes[n_later - 1].second(*this, height, words + (size - n_later) * STRIDE);
-      source.bins += size, words += size * STRIDE, n_lanes -= size;
+  void start(Source source, const u32* rows, const u32* end) {
+    copier_ = {source, source.packing.word(1, 0), 8 + (source.n_lanes + 7) / 8 * 8, rows};
+    end_ = end;
+    begin_tile(), finish_tile();
+  }
+
+  // Of the tile that is to be added next. It is 0 after the last.
+  i64 height() const { return height_; }
+
+  // The tile's two sums of magnitudes, or the limits if an amount has no room.
+  Pair magnitudes() const {
+    const Packing packing = copier_.source.packing;
+    return packing.holds(copier_.bits) ? copier_.magnitudes : packing.limits();
+  }
+
+  void add_tile(u64* words) {
+    static const auto passes = for_each_width(std::make_integer_sequence<int, PASS_LANES>());
+    const i64 n_lanes = copier_.source.n_lanes, n_passes = (n_lanes + PASS_LANES - 1) / PASS_LANES;
+    const i64 height = height_;
+    const u8* lines = tiles_[side_];
+    begin_tile();
+    i64 n_left = std::min(height_, end_ - copier_.next - ROWS_AHEAD);
+    for (i64 pass = 0, first = 0, stop; pass < n_passes; ++pass, first = stop) {
+      stop = n_lanes * (pass + 1) / n_passes;
+      const i64 n_copied = std::clamp(n_left, 0ll, height / n_passes);
+      passes[stop - first - 1](lines, first, height, words + first * STRIDE, copier_, n_copied,
+                               n_passes);
+      n_left -= n_copied;
     }
-    if (!source.packing.holds(biased_bits >> 1)) return source.packing.limits();
-    return vectorised([height, amounts = amounts_, packing = source.packing] {
-      u64 firsts = 0, seconds = 0;
-      for (i64 i = 0; i < height; ++i) {
-        firsts += magnitude(packing.first(amounts[i])),
-            seconds += magnitude(packing.second(amounts[i]));
-      }
-      return Pair{firsts, seconds};
-    });
+    finish_tile();
   }
 
  private:
-  static constexpr int MOST_LANES = 15;  // of a pass, whose cells stay in the L1 cache
-  static constexpr i64 KEPT_BYTES = 16;
+  static constexpr int PASS_LANES = 10;  // whose cells leave a third of the L1 cache to the rows
 
-  u64 amounts_[TILE_ROWS];
-  u8 kept_[TILE_ROWS][KEPT_BYTES];  // the bins for the second pass, at the end of each line
+  // Writes a line for each row: its packed amount, and its bins.
+  struct Copier {
+    Source source;
+    u64 factor;  // a shift would need a register of its own
+    i64 line_bytes;
+    const u32* next;
+    u8* line = nullptr;
+    Pair magnitudes = {}, bits = {};
+
+    FORMULA void copy(i64 later_row) {
+      __builtin_prefetch(source.bins + later_row * source.row_bytes);
+      __builtin_prefetch(source.pairs + later_row);
+      const i64 row = *next++;
+      const Pair sizes = magnitude(source.pairs[row]);
+      magnitudes += sizes, bits |= sizes;
+      const u64* pair = opaque(reinterpret_cast<const u64*>(source.pairs + row));
+      const u64 amount = pair[0] * factor + pair[1];
+      memcpy(line, &amount, 8);
+      const u8* bins = source.bins + row * source.row_bytes;
+      const auto copy_from = [&](i64 lane) { memcpy(line + 8 + lane, bins + lane, COPIED_BYTES); };
+      copy_from(0);
+      if (source.n_lanes > COPIED_BYTES) copy_from(source.n_lanes - COPIED_BYTES);
+      if (source.n_lanes > 2 * COPIED_BYTES) {
+        copy_from(COPIED_BYTES), copy_from(source.n_lanes - 2 * COPIED_BYTES);
+      }
+      line += line_bytes;
+    }
+  };
+
+  Copier copier_;
+  const u32 *tile_end_, *end_;
+  i64 height_;
+  bool side_ = false;
+  u8 tiles_[2][HEIGHT * (8 + MOST_LANES)];
+
+  void begin_tile() {
+    side_ = !side_, height_ = std::min(HEIGHT, i64(end_ - copier_.next));
+    tile_end_ = copier_.next + height_;
+    copier_.line = tiles_[side_], copier_.magnitudes = copier_.bits = Pair{0, 0};
+  }
+
+  void finish_tile() {
+    Copier own = copier_;
+    for (const u32 *stop = tile_end_, *last = end_ - 1; own.next < stop;) {
+      own.copy(own.next[std::min<i64>(ROWS_AHEAD, last - own.next)]);
+    }
+    copier_ = own;
+  }
 
   template <int LANES>
-  static FORMULA void add_row(const u8* bins, u64 amount, u64* words) {
+  static FORMULA void add_line(const u8* line, i64 first_lane, u64* words) {
+    u64 amount;
+    memcpy(&amount, line, 8);
+    const u8* bins = line + 8 + first_lane;
     for (int lane = 0; lane + 1 < LANES; lane += 2) {
       u16 read;
       memcpy(&read, bins + lane, sizeof read);
@@ -99,42 +156,26 @@ class NarrowRows {
     if (LANES % 2) words[(LANES - 1) * STRIDE + bins[LANES - 1]] += amount;
   }
 
-  // Returns the bits that its pairs have, when shifted up by the limits.
+  // Adds some lanes of a tile, and copies a row of the next for every `period` lines.
   template <int LANES>
-  static Pair first_pass(NarrowRows& tile, Source source, const u32* rows, i64 height,
-                         i64 kept_from, u64* words) {
-    const auto [bins, row_bytes, pairs, packing, rows_ahead] = source;
-    const Pair limits = packing.limits();
-    const u64 factor = opaque(packing.word(1, 0));  // a shift would need a register of its own
-    Pair biased_bits = {0, 0};
-    for (i64 i = 0; i < height; ++i) {
-      const i64 row = rows[i], ahead = rows[i + rows_ahead];
-      __builtin_prefetch(bins + ahead * row_bytes), __builtin_prefetch(pairs + ahead);
-      const u8* own = bins + row * row_bytes;
-      if (kept_from >= 0) memcpy(tile.kept_[i], own + kept_from, KEPT_BYTES);
-      biased_bits |= pairs[row] + limits;
-      const u64* pair = opaque(reinterpret_cast<const u64*>(pairs + row));
-      const u64 amount = tile.amounts_[i] = pair[0] * factor + pair[1];
-      add_row<LANES>(own, amount, words);
+  static void pass(const u8* line, i64 first_lane, i64 height, u64* words, Copier& copier,
+                   i64 n_copied, i64 period) {
+    Copier own = copier;
+    const u8* end = line + height * own.line_bytes;
+    for (const u32* stop = own.next + n_copied; own.next < stop;) {
+      own.copy(own.next[ROWS_AHEAD]);
+      const u8* due = line + period * own.line_bytes;
+      do add_line<LANES>(line, first_lane, words);
+      while ((line += own.line_bytes) < due);
     }
-    return biased_bits;
+    for (; line < end; line += own.line_bytes) add_line<LANES>(line, first_lane, words);
+    copier = own;
   }
-
-  template <int LANES>
-  static void second_pass(const NarrowRows& tile, i64 height, u64* words) {
-    for (i64 i = 0; i < height; ++i) {
-      add_row<LANES>(tile.kept_[i] + KEPT_BYTES - LANES, tile.amounts_[i], words);
-    }
-  }
-
-  struct Passes {
-    decltype(&first_pass<1>) first;
-    decltype(&second_pass<1>) second;
-  };
 
   template <int... WIDTHS>
-  static std::array<Passes, MOST_LANES> for_each_width(std::integer_sequence<int, WIDTHS...>) {
-    return {Passes{first_pass<WIDTHS + 1>, second_pass<WIDTHS + 1>}...};
+  static std::array<decltype(&pass<1>), PASS_LANES> for_each_width(
+      std::integer_sequence<int, WIDTHS...>) {
+    return {pass<WIDTHS + 1>...};
   }
 };
 

@@ -1,7 +1,7 @@
 // From a level's best splits to the next level.
 #include "nodes.h"
 
-#include "views.h"
+#include "steps.h"
 
 namespace {
 
@@ -10,28 +10,6 @@ void plant(NodeTable table, Array<const i64, 2> totals, u64 key, double longest_
   table.check(rule);
   require(totals.has_shape(table.n_planes, 2));
   plant_root(table[0], totals.data, totals.size(), key, longest_step, rule);
-}
-
-void advance(NodeTable table, Array<const i64> nodes, Array<const i64, 2> best, i64 first_child,
-             Maybe<const i8> directions, SplitRule rule, Array<i64> next_nodes,
-             Array<i64> parent_slots, Array<i64> counts) {
-  table.check(rule);
-  require(best.has_shape(nodes.size(), table.record_size()) && counts.size() == 2);
-  require(next_nodes.size() == 2 * nodes.size() && parent_slots.size() == nodes.size());
-  require(first_child > 0 && first_child <= table.rows.length() - 2 * nodes.size());
-  i64 n_splits = 0, n_open = 0;
-  for (i64 slot = 0; slot < nodes.size(); ++slot) {
-    const i64* record = best[slot].data;
-    if (!gains_enough(table[nodes[slot]], record, rule)) continue;
-    require(!directions || (0 <= record[FEATURE] && record[FEATURE] < directions->size()));
-    const i64 child = first_child + 2 * n_splits++;
-    const i64 lighter = split_node(table.rows.data, table.row_size(), table.n_channels(),
-                                   nodes[slot], record, child, data_or_null(directions), rule);
-    if (lighter == NO_NODE) continue;
-    next_nodes[2 * n_open] = lighter, next_nodes[2 * n_open + 1] = 2 * child + 1 - lighter;
-    parent_slots[n_open++] = slot;
-  }
-  counts[0] = n_splits, counts[1] = n_open;
 }
 
 // `allowed` starts as zeros.
@@ -87,6 +65,28 @@ void bound_steps(NodeTable table, double longest_step, Array<const i8> direction
 }
 
 }  // namespace
+
+void advance(NodeTable table, Array<const i64> nodes, Array<const i64, 2> best, i64 first_child,
+             Maybe<const i8> directions, SplitRule rule, Array<i64> next_nodes,
+             Array<i64> parent_slots, Array<i64> counts) {
+  table.check(rule);
+  require(best.has_shape(nodes.size(), table.record_size()) && counts.size() == 2);
+  require(next_nodes.size() == 2 * nodes.size() && parent_slots.size() == nodes.size());
+  require(first_child > 0 && first_child <= table.rows.length() - 2 * nodes.size());
+  i64 n_splits = 0, n_open = 0;
+  for (i64 slot = 0; slot < nodes.size(); ++slot) {
+    const i64* record = best[slot].data;
+    if (!gains_enough(table[nodes[slot]], record, rule)) continue;
+    require(!directions || (0 <= record[FEATURE] && record[FEATURE] < directions->size()));
+    const i64 child = first_child + 2 * n_splits++;
+    const i64 lighter = split_node(table.rows.data, table.row_size(), table.n_channels(),
+                                   nodes[slot], record, child, data_or_null(directions), rule);
+    if (lighter == NO_NODE) continue;
+    next_nodes[2 * n_open] = lighter, next_nodes[2 * n_open + 1] = 2 * child + 1 - lighter;
+    parent_slots[n_open++] = slot;
+  }
+  counts[0] = n_splits, counts[1] = n_open;
+}
 
 EXPORT(plant)
 EXPORT(advance)

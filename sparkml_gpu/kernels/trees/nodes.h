@@ -135,9 +135,10 @@ struct BinRoute {
     return !meets_mask(members + row * row_words + first_word, mask, n_words);
   }
 
+  // From a row's entries, or those of them that may be the feature's.
   template <typename Cell>
-  FORMULA u32 sparse_bin(const i64* offsets, const Cell* cells, i64 row) const {
-    const i64 end = offsets[row + 1], entry = lower_bound(cells, offsets[row], end, first_cell);
+  FORMULA u32 sparse_bin(const Cell* cells, i64 start, i64 end) const {
+    const i64 entry = lower_bound(cells, start, end, first_cell);
     return entry < end && cells[entry] <= first_cell + missing_bin ? u32(cells[entry] - first_cell)
                                                                    : zero_bin;
   }

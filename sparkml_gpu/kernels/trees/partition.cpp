@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "nodes.h"
-#include "views.h"
+#include "steps.h"
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
@@ -73,10 +73,28 @@ void mark_left(const DenseBins<const Bin>& bins, const BinRoute& route, const u3
   });
 }
 
+// A feature lies at much the same place in every row, so the search begins in a window there, which
+// is all that is fetched.
 void mark_left(const SparseBins& bins, const BinRoute& route, const u32* rows, i64 size, u8* left) {
+  constexpr i64 WINDOW = 16, N_SAMPLED = 16, ROWS_AHEAD = 16;
+  const i64* offsets = bins.offsets.data;
+  const i32* cells = bins.cells.data;
+  const i64 n_sampled = std::min(size, N_SAMPLED);
+  i64 places = 0;
+  for (i64 i = 0; i < n_sampled; ++i) {
+    const i64 start = offsets[rows[i]];
+    places += lower_bound(cells, start, offsets[rows[i] + 1], route.first_cell) - start;
+  }
+  const i64 skipped = std::max(places / n_sampled - WINDOW / 2, 0ll);
   for (i64 i = 0; i < size; ++i) {
-    bins.prefetch(rows + i, rows + size - 1);
-    left[i] = route.goes_left(route.sparse_bin(bins.offsets.data, bins.cells.data, rows[i]));
+    __builtin_prefetch(offsets + rows[std::min(i + 2 * ROWS_AHEAD, size - 1)]);
+    const i32* later = cells + offsets[rows[std::min(i + ROWS_AHEAD, size - 1)]];
+    __builtin_prefetch(later + skipped), __builtin_prefetch(later + skipped + WINDOW - 1);
+    i64 start = offsets[rows[i]], end = offsets[rows[i] + 1];
+    const i64 first = start + skipped, last = first + WINDOW - 1;
+    if (first < end && cells[first] < route.first_cell) start = first;
+    if (last < end && cells[last] >= route.first_cell) end = last + 1;
+    left[i] = route.goes_left(route.sparse_bin(cells, start, end));
   }
 }
 
@@ -163,10 +181,35 @@ void deal(const Piece& piece, const u8* flags, u32* all_rows) {
   }
 }
 
-using AnyBins =
-    std::variant<DenseBins<const u8>, DenseBins<const u16>, DenseBins<const u32>, SparseBins>;
+void start_tree(Partition rows, Maybe<const u8> draws, bool drawn) {
+  const i64 n_rows = rows.n_rows();
+  require(!draws || draws->size() == n_rows);
+  i64 size = draws ? 0 : n_rows;
+  u32* placed = rows.rows.data;
+  if (!draws) vectorised([=] { std::iota(placed, placed + n_rows, 0u); });
+  for (i64 row = 0; draws && row < n_rows; ++row) {
+    placed[size] = u32(row), size += ((*draws)[row] > 0) == drawn;
+  }
+  rows.range_at(0)[0] = 0, rows.range_at(0)[1] = size;
+}
 
-// `flags` is room for a byte a row.
+void add_leaf_values(Threads threads, Partition rows, Array<const i64> leaves,
+                     Array<const double> values, Array<double> margins) {
+  require(values.size() == leaves.size() && margins.size() == rows.n_rows());
+  std::vector<Piece> pieces = pieces_of(rows, leaves, [](i64) { return true; });
+  for_pieces(threads, rows, pieces, [&](Piece& piece) {
+    const double value = values[piece.slot];
+    double* sums = margins.data;
+    for (const u32 *row = &rows.rows[piece.range.start], *end = row + piece.range.size(); row < end;
+         ++row) {
+      __builtin_prefetch(sums + *std::min(row + 64, end - 1), 1);
+      sums[*row] += value;
+    }
+  });
+}
+
+}  // namespace
+
 void split_rows(Threads threads, AnyBins any_bins, BinLayout layout, Partition rows,
                 NodeTable table, Array<const i64> nodes, Array<u8> flags) {
   layout.check();
@@ -215,35 +258,6 @@ void split_rows(Threads threads, AnyBins any_bins, BinLayout layout, Partition r
   for_pieces(threads, rows, pieces,
              [&](Piece& piece) { deal(piece, flags_of(piece), rows.rows.data); });
 }
-
-void start_tree(Partition rows, Maybe<const u8> draws, bool drawn) {
-  const i64 n_rows = rows.n_rows();
-  require(!draws || draws->size() == n_rows);
-  i64 size = draws ? 0 : n_rows;
-  u32* placed = rows.rows.data;
-  if (!draws) vectorised([=] { std::iota(placed, placed + n_rows, 0u); });
-  for (i64 row = 0; draws && row < n_rows; ++row) {
-    placed[size] = u32(row), size += ((*draws)[row] > 0) == drawn;
-  }
-  rows.range_at(0)[0] = 0, rows.range_at(0)[1] = size;
-}
-
-void add_leaf_values(Threads threads, Partition rows, Array<const i64> leaves,
-                     Array<const double> values, Array<double> margins) {
-  require(values.size() == leaves.size() && margins.size() == rows.n_rows());
-  std::vector<Piece> pieces = pieces_of(rows, leaves, [](i64) { return true; });
-  for_pieces(threads, rows, pieces, [&](Piece& piece) {
-    const double value = values[piece.slot];
-    double* sums = margins.data;
-    for (const u32 *row = &rows.rows[piece.range.start], *end = row + piece.range.size(); row < end;
-         ++row) {
-      __builtin_prefetch(sums + *std::min(row + 64, end - 1), 1);
-      sums[*row] += value;
-    }
-  });
-}
-
-}  // namespace
 
 EXPORT(split_rows)
 EXPORT(start_tree)

@@ -113,7 +113,8 @@ __global__ void split_rows(const Bin* bins, const i64* offsets, const i64* membe
     const auto dense_bin = [&](u32 row) { return u32(bins[route.feature * n_rows + row]); };
     const auto any_way = [&](u32 row) {
       if (route.n_words) return route.misses_mask(members, row) ? LEFT : RIGHT;
-      return route.goes_left(offsets ? route.sparse_bin(offsets, bins, row) : dense_bin(row))
+      return route.goes_left(offsets ? route.sparse_bin(bins, offsets[row], offsets[row + 1])
+                                     : dense_bin(row))
                  ? LEFT
                  : RIGHT;
     };

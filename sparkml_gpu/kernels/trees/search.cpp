@@ -4,10 +4,11 @@
 #include "chance.h"
 #include "nodes.h"
 #include "records.h"
+#include "sieve.h"
+#include "steps.h"
 
 namespace {
 
-constexpr double SLACK = 0x1p-44;  // more than all the rounding in `mark_hopeful` and in a gain
 constexpr i64 UNTESTED = -1;
 
 // One feature's cells in one node. Planes are `plane_size` pairs apart.
@@ -82,6 +83,8 @@ class Searcher {
   std::vector<std::pair<double, i64>>
       order_;  // the key and the bin of each category that takes part
   std::vector<i64> channels_, steps_, running_, hopeful_, own_;
+  Sieve sieve_;
+  std::pair<const i64*, double> sifted_ = {};  // the node and the gain that it was made for
 
   bool may_split(const i64* node) const {
     const i64 weight = node_weight(node, rule_);
@@ -131,41 +134,23 @@ class Searcher {
     }
   }
 
-  // Marks, by a sign, every step at which a split with `more` on its left may score so much, and
-  // says whether there is one. Without divisions or branches it vectorises, and it rules out most
-  // features. It works in fixed point, and errs towards hope by more than its rounding.
-  bool mark_hopeful(i64 size, const Sums& total, const Sums& more, double score, bool first) {
-    const i64 earlier = first ? 0 : -1;
-    const double total_g = double(total.gradient), lambda = rule_.reg_lambda / rule_.hessian_unit;
-    const double spared =
-        rule_.reg_alpha / rule_.gradient_unit * (1 - SLACK) - SLACK * fabs(total_g);
-    const double total_h = double(total.hessian) * (1 - SLACK);
-    const double least =
-        score / rule_.gradient_unit * (rule_.hessian_unit / rule_.gradient_unit) * (1 - SLACK);
-    if (!(least < INFINITY)) return std::fill_n(hopeful_.data(), size, -1), true;
-    return vectorised([=, running = running_.data(), hopeful = hopeful_.data()] {
-      i64 any = 0;
-#pragma GCC ivdep
-      for (i64 i = 0; i < size; ++i) {
-        const i64 h_fixed = running[2 * i + 1] + more.hessian;
-        const double g = to_double(running[2 * i] + more.gradient), h = to_double(h_fixed);
-        const double left = std::max(fabs(g) - spared, 0.0),
-                     right = std::max(fabs(total_g - g) - spared, 0.0);
-        const double left_h = h + lambda, right_h = std::max(total_h - h, 0.0) + lambda;
-        const bool falls_short =
-            left * left * right_h + right * right * left_h < least * left_h * right_h;
-        const i64 mark = (falls_short ? 0 : -1) & -h_fixed & (h_fixed - total.hessian);
-        hopeful[i] = (hopeful[i] & earlier) | mark;
-        any |= mark;
-      }
-      return any < 0;
-    });
-  }
-
-  // As a cast, for which AVX2 has no instruction.
-  static FORMULA double to_double(i64 value) {
-    const double high = float_of(i64((u64(value) >> 32) ^ 0x4530000080000000)) - 0x1.00000801p84;
-    return high + float_of((value & 0xFFFFFFFF) | 0x4330000000000000);
+  // Writes the running sums and the sieve's marks, and says whether any step has hope.
+  bool sift(const i64* node, Cells cells, const Sums& total, const Sums& missing, double gain) {
+    const i64 size = cells.n_bins;
+    if (i64(hopeful_.size()) < size) hopeful_.resize(size), running_.resize(2 * size);
+    Pair sum = {0, 0}, *running = reinterpret_cast<Pair*>(running_.data());
+    const Pair* pairs = reinterpret_cast<const Pair*>(cells.pairs);
+    i64 i = 0;
+    for (; i + 2 <= size; i += 2) {  // two cells a step, as each step waits for the last
+      const Pair first = pairs[i], both = first + pairs[i + 1];
+      running[i] = sum + first, running[i + 1] = sum += both;
+    }
+    if (i < size) running[i] = sum + pairs[i];
+    if (sifted_ != std::pair(node, gain))
+      sifted_ = {node, gain}, sieve_ = Sieve(total, gain, rule_);
+    const bool any = sieve_.mark(running_.data(), size, {}, hopeful_.data(), false);
+    if (missing.empty()) return any;
+    return sieve_.mark(running_.data(), size, missing, hopeful_.data(), true) || any;
   }
 
   bool by_gradients(const i64* node, i64 feature, Cells cells, i64* record) {
@@ -176,27 +161,12 @@ class Searcher {
     const Sums total = load_sums(node + TOTALS, n_planes, 1);
     Sums missing = ordered_ ? total : load_sums(cells[cells.n_bins], n_planes, cells.plane_size);
     for (i64 step = 0; ordered_ && step < size; ++step) missing = missing - at_step(step);
+    Candidate best = {float_of(record[GAIN]), -1, 0, {}};
+    const bool filtered = !directions_ && !ordered_ && size >= 8;
+    if (filtered && !sift(node, cells, total, missing, best.gain)) return false;
+
     const NewtonJudge judge{rule_, total, missing, directions_ ? node + BOUNDS : nullptr,
                             directions_ ? directions_[feature] : 0};
-    Candidate best = {float_of(record[GAIN]), -1, 0, {}};
-
-    const bool filtered = !directions_ && !ordered_ && size >= 8;
-    if (filtered) {
-      if (i64(hopeful_.size()) < size) hopeful_.resize(size), running_.resize(2 * size);
-      typedef i64 Pair __attribute__((vector_size(16), aligned(8)));
-      Pair sum = {0, 0}, *running = reinterpret_cast<Pair*>(running_.data());
-      const Pair* pairs = reinterpret_cast<const Pair*>(cells.pairs);
-      i64 i = 0;
-      for (; i + 2 <= size; i += 2) {  // two cells a step, as each step waits for the last
-        const Pair first = pairs[i], both = first + pairs[i + 1];
-        running[i] = sum + first, running[i + 1] = sum += both;
-      }
-      if (i < size) running[i] = sum + pairs[i];
-      const double score = (judge.parent + best.gain) * (1 - SLACK);
-      bool any = mark_hopeful(size, total, {}, score, true);
-      if (!missing.empty()) any |= mark_hopeful(size, total, missing, score, false);
-      if (!any) return false;
-    }
     const i64* hopeful = hopeful_.data();
     if (filtered && n_planes == 1) {
       for (i64 step = 0; step < size; ++step) {
@@ -262,22 +232,15 @@ class Searcher {
   }
 };
 
-// The histograms of a level: of all its nodes, or of the first and of the second of all siblings.
-struct Kept {
-  Array<const i64, 4> built;
-  Maybe<const i64, 4> siblings;
-  FIELDS(built, siblings)
-
-  const i64* at(i64 slot) const {
-    const Array<const i64, 4>& own = siblings && slot % 2 ? *siblings : built;
-    require(0 <= slot && (slot >> bool(siblings)) < own.length() &&
-            own[0].size() == built[0].size());
-    return own[slot >> bool(siblings)].data;
+void keep_better_records(Array<i64, 2> records, Array<const i64, 2> others) {
+  require(others.has_shape(records.length(), records.shape[1]) && records.shape[1] >= LEFT_SUMS);
+  for (i64 i = 0; i < records.length(); ++i) {
+    keep_better(records[i].data, others[i].data, records.shape[1]);
   }
-};
+}
 
-// With `parents`, `built` has the first of each two nodes, and the second is the parent less that.
-// It is written to `siblings`, if given. A record of `best` changes only for a better split.
+}  // namespace
+
 void search(Threads threads, Array<const i64, 4> built, std::optional<Kept> parents,
             Maybe<const i64> parent_slots, Maybe<i64, 4> siblings, Span span, NodeTable table,
             Array<const i64> nodes, Maybe<const u8, 2> allowed, SplitRule rule,
@@ -306,24 +269,29 @@ void search(Threads threads, Array<const i64, 4> built, std::optional<Kept> pare
   }
   const i64 n_blocks = i64(edges.size()) - 1;
   struct Room {
-    Searcher searcher;
+    Searcher searchers[2];  // for each of two siblings
     std::vector<i64> records, sibling;
   };
-  std::vector<Room> rooms(threads.count,
-                          {Searcher(span.layout, table, rule, data_or_null(directions)), {}, {}});
+  const Searcher searcher(span.layout, table, rule, data_or_null(directions));
+  std::vector<Room> rooms(threads.count, {{searcher, searcher}, {}, {}});
   std::mutex merging;
   threads.each_from_home(n_built * n_blocks, [&](i64 task, i64 thread) {
     const i64 pair = task % n_built, block = task / n_built, slot = together * pair;
     Room& room = rooms[thread];
     room.records.assign(together * record_size, 0);
+    for (i64 side = 0; side < together; ++side) {  // only what ties with the best so far may count
+      const std::lock_guard lock(merging);
+      room.records[side * record_size + GAIN] = std::max(best[slot + side][GAIN], 1ll) - 1;
+    }
     const i64* parent = parents ? parents->at((*parent_slots)[pair]) : nullptr;
     for (i64 feature = edges[block]; feature < edges[block + 1]; ++feature) {
       const i64 first = 2 * span.cell(feature), size = span.layout.n_cells(feature);
       const auto search_in = [&](i64 side, const i64* pairs, i64 plane_size) {
         if (allowed && !(*allowed)[slot + side][feature]) return;
         const i64* own_squares = squares ? (*squares)[slot + side].data : nullptr;
-        room.searcher.search(table[nodes[slot + side]], own_squares, feature,
-                             {pairs, plane_size, size - 1}, &room.records[side * record_size]);
+        room.searchers[side].search(table[nodes[slot + side]], own_squares, feature,
+                                    {pairs, plane_size, size - 1},
+                                    &room.records[side * record_size]);
       };
       const i64* child = built[pair].data + first;
       search_in(0, child, n_cells);
@@ -346,15 +314,6 @@ void search(Threads threads, Array<const i64, 4> built, std::optional<Kept> pare
     }
   });
 }
-
-void keep_better_records(Array<i64, 2> records, Array<const i64, 2> others) {
-  require(others.has_shape(records.length(), records.shape[1]) && records.shape[1] >= LEFT_SUMS);
-  for (i64 i = 0; i < records.length(); ++i) {
-    keep_better(records[i].data, others[i].data, records.shape[1]);
-  }
-}
-
-}  // namespace
 
 EXPORT(search)
 EXPORT(keep_better_records)

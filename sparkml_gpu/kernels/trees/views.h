@@ -12,6 +12,9 @@ std::unique_ptr<T[]> scratch(i64 size) {
   return std::unique_ptr<T[]>(new T[size]);
 }
 
+// Sums wrap, where signed ones would be undefined.
+typedef u64 Pair __attribute__((vector_size(16), aligned(8)));
+
 // Items of work that repay a task of their own. Tests lower it, to split small inputs.
 i64 grain();
 

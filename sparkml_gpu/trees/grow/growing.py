@@ -25,7 +25,7 @@ from sparkml_gpu.trees.grow.chance import may_draw_only_tested
 from sparkml_gpu.trees.grow.growth import Growth, with_room
 from sparkml_gpu.trees.grow.splitting import Offer, SplitFinder, Statistics
 
-_FIRST_NODES = 128  # that there is room for
+_FIRST_NODES = 256  # that there is room for
 
 
 class Router:
@@ -115,6 +115,11 @@ class Grower:
         """From roots whose rows `router` has. Afterwards it has them in the leaves."""
         n_roots, max_depth = growth.n_nodes, self._limits.max_depth
         level = Level(self._root if n_roots == 1 else self._device.to_device(np.arange(n_roots)))
+        if self._limits.is_plain and not self._offer and 2 << max_depth <= _FIRST_NODES:
+            root = Search(growth.table, level, None, sums.rule, self._directions)
+            if grown := self._finder.grow_tree(root, self.router.rows, sums, max_depth):
+                growth.n_nodes, growth.levels = grown
+                return
         for depth in range(max_depth):
             if depth and divert:
                 level = divert(growth.table, level, depth)

@@ -142,6 +142,15 @@ class SplitFinder:
             )
         return device.to_device(best)
 
+    def grow_tree(
+        self, root: Search, rows: Partition, sums: Statistics, max_depth: int
+    ) -> tuple[int, list[DeviceArray]] | None:
+        """As `TreeKernels.grow_tree`, if the host has no part in any level."""
+        if not self._on_device or 1 << max_depth > 2 * self.batch_size:
+            return None
+        added = self.bins, self.layout, sums.summands, rows
+        return self._kernels.grow_tree(*added, root, max_depth, self.n_tested > 0)
+
     def _part(self, search: Search, batch: slice, offer: Offer | None) -> Search:
         if not (offer or batch.start) and batch.stop >= len(search.level.nodes):
             return search

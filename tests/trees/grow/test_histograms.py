@@ -13,10 +13,12 @@ from sparkml_gpu.devices.tree_data import (
     BinLayout,
     Layout,
     NodeTable,
+    SparseBins,
     Summand,
 )
 from sparkml_gpu.devices.tree_kernels import TreeKernels
 from sparkml_gpu.trees.grow.growing import Router
+from tests.kernels.calls import fenced
 
 NODE_SIZES = np.array([0, 1, 127, 128, 2300, 0, 1025, 5])
 
@@ -92,19 +94,35 @@ def test_packed_words_never_overflow(threads, signs, outlier):
 @pytest.mark.parametrize("outlier", [(0, 0), (2**48, 0), (0, 2**13), (-(2**55), -(2**40))])
 def test_rows_of_any_width_pack_in_either_way(threads, bits, outlier):
     """A precise gradient beside a count packs too. An outlier comes after some words have moved."""
-    rng, sizes = np.random.default_rng(0), np.array([9000, 1100, 65])
-    for width in (1, 2, 15, 16, 17, 28, 30, 31, 64, 67):
+    rng, sizes = np.random.default_rng(0), np.array([9000, 65, 1100])
+    for width in (1, 2, 10, 11, 15, 16, 17, 28, 32, 33, 49, 64, 67):
         values, kernels, bins, layout, router = table_of(CpuDevice(threads), [4] * width, sizes)
         pairs = rng.integers(-1, np.left_shift(1, bits), (len(values), 2), endpoint=True)
         pairs[:, 0] *= -1 if width % 2 else 1
         pairs[8500] += outlier
-        nodes = np.arange(len(sizes))
+        nodes, bins = np.arange(len(sizes)), bins._replace(by_row=fenced(bins.by_row))
         found = kernels.build_histograms(bins, layout, [Summand(pairs, 0)], 1, router.rows, nodes)
         expected = np.zeros((len(sizes), width, 4, 2), np.int64)
         np.add.at(
             expected, (nodes.repeat(sizes)[:, None], np.arange(width), values), pairs[:, None]
         )
         np.testing.assert_array_equal(found.reshape(expected.shape), expected)
+
+
+@pytest.mark.parametrize("densities", [(0.5, 0.5), (0.02, 0.9), (0.0, 1.0)])
+def test_sparse_rows_of_any_lengths_reach_their_child(densities):
+    rng, n_rows, width = np.random.default_rng(0), 600, 120
+    values, kernels, _, layout, _ = table_of(CpuDevice(), [10] * width, np.array([n_rows]))
+    stored = rng.random(values.shape) < rng.choice(densities, (n_rows, 1))
+    cells = fenced((values + 10 * np.arange(width))[stored].astype(np.int32))
+    bins = SparseBins(np.append(0, stored.sum(axis=1).cumsum()), cells)
+    for feature in range(width):
+        router, table = Router(kernels, bins, layout, n_rows), np.zeros((3, TOTALS + 2), np.int64)
+        table[0, [FEATURE, BIN, LEFT_CHILD]] = feature, 2, 1
+        router.start()
+        router.apply(NodeTable(table, 1), np.zeros(1, np.int64))
+        right = router.rows.rows[slice(*router.rows.ranges[2])]
+        np.testing.assert_array_equal(right, np.flatnonzero((values * stored)[:, feature] > 2))
 
 
 def test_every_row_reaches_its_child(device):

@@ -44,8 +44,8 @@ def test_the_model_is_that_of_lists(monkeypatch, params):
     x = rng.standard_normal((N_ROWS, 6))
     y = x[:, 0] * x[:, 1] + np.sin(3 * x[:, 2]) + rng.standard_normal(N_ROWS)
     x[rng.random(x.shape) < 0.1] = np.nan
-    relabel, calls = core.relabel_rows, []
-    monkeypatch.setattr(core, "relabel_rows", lambda *given: calls.append(relabel(*given)))
+    add, calls = core.add_by_label, []
+    monkeypatch.setattr(core, "add_by_label", lambda *given: calls.append(add(*given)))
 
     def saved():
         model = train(x, y, task="regression", device="cpu", threads=2, maxIter=3, **params)
