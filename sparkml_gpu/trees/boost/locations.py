@@ -12,6 +12,7 @@ from sparkml_gpu.training.worker import Worker
 from sparkml_gpu.trees.objectives import Location, Objective
 
 _SHIFTS = range(64 - DIGIT_BITS, -1, -DIGIT_BITS)
+_HUBER_STEPS = 4
 
 
 def locations(
@@ -43,8 +44,11 @@ def locations(
     found = np.where(totals > 0, bits.view(np.float64), 0.0)
     if loss.location is not Location.CLIPPED_MEAN:
         return found
-    # One step from the median, as in Friedman's M-regression.
-    beyond = residuals - device.to_device(found)[groups.astype(np.int64)]
-    pulls = (beyond / loss.parameter).clip(-1.0, 1.0) * weights
-    pulled = by_digit(pulls.astype(np.int64), np.zeros_like(prefixes), _SHIFTS[0]).sum(axis=1)
-    return np.asarray(found + loss.parameter * (pulled / np.maximum(totals, 1)))
+    # Steps of Friedman's M-regression. Each falls short by the share of rows that are clipped.
+    places = groups.astype(np.int64)
+    for _ in range(_HUBER_STEPS):
+        beyond = residuals - device.to_device(found)[places]
+        pulls = (beyond / loss.parameter).clip(-1.0, 1.0) * weights
+        pulled = by_digit(pulls.astype(np.int64), np.zeros_like(prefixes), _SHIFTS[0]).sum(axis=1)
+        found = found + loss.parameter * (pulled / np.maximum(totals, 1))
+    return found

@@ -84,7 +84,7 @@ def test_the_history_is_the_loss_and_the_base_minimises_it(name):
     expected = reference_loss(name, table.y, predictions(model, table), table.weight)
     assert model.history.training[-1] == pytest.approx(expected, rel=1e-7)
     assert (np.diff(model.history.training) < 0).all()
-    shifts = np.array([-1, 0, 1]) * (0.1 if name == "huber" else 0.001)  # one step, for Huber
+    shifts = np.array([-1, 0, 1]) * (0.03 if name == "huber" else 0.001)  # Huber's stops short
     constants = [scoring.predicted_numbers(model, model.base + table.offset + by) for by in shifts]
     assert np.argmin([reference_loss(name, table.y, c, table.weight) for c in constants]) == 1
 
@@ -126,7 +126,7 @@ def test_leaves_are_located_among_their_residuals(name):
     for value in np.unique(found):
         own = residuals[found == value]
         expected = np.quantile(own, 0.8 if name == "quantile" else 0.5, method="inverted_cdf")
-        if name == "huber":
+        for _ in range(4 * (name == "huber")):
             expected += np.clip(own - expected, -0.7, 0.7).mean()
         assert value == pytest.approx(expected, abs=1e-9)
 
