@@ -117,7 +117,7 @@ void relabel_rows(Threads threads, Array<const u8, 2> by_feature, BinLayout layo
   }
   std::sort(splits.begin(), splits.end(),
             [](auto& a, auto& b) { return a.route.feature < b.route.feature; });
-  threads.spread(labels.size(), run_rows(), [&](i64 start, i64 stop, i64) {
+  threads.spread(labels.size(), 4 * grain(), [&](i64 start, i64 stop, i64) {
     for (const Split& split : splits) {
       vectorised([split, size = stop - start, own = labels.data + start,
                   bins = by_feature[split.route.feature].data + start] {

@@ -123,9 +123,11 @@ def _sample(group: Group, survey: Survey, max_bins: int) -> tuple[HostArray, Hos
         own, lambda one, other: _distinct(np.concatenate([one, other]))[: size + 1]
     )
     candidates = np.flatnonzero(hashes <= smallest[:size][-1])
-    _, first, copies = np.unique(hashes[candidates], return_index=True, return_counts=True)
-    order = np.argsort(first)
-    return rows[candidates[first[order]]], copies[order], len(smallest) > size
+    order = candidates[np.argsort(hashes[candidates])]
+    is_first, copies = np.ones(len(order), bool), np.zeros(len(rows), np.int64)
+    is_first[1:] = np.diff(hashes[order]) > 0
+    copies[order[is_first]] = np.diff(np.flatnonzero(is_first), append=len(order))
+    return rows[copies > 0], copies[copies > 0], len(smallest) > size
 
 
 def _smallest(hashes: HostArray, count: int) -> tuple[HostArray, HostArray, HostArray]:
