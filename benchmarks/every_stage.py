@@ -1,7 +1,7 @@
 """Fit and transform of each stage with an MLlib name, beside MLlib's, with the default Params.
 
 On the standard features as a cached vector column. Times are medians of warm runs in turns, but
-where a fit takes over 8 s, each side fits once.
+where a fit takes over 4 s, each side fits once.
 """
 
 import argparse
@@ -10,6 +10,7 @@ from functools import partial
 
 from benchmarks.harness import alternating, local_spark, score_all, standard_frame
 
+LONG_SECONDS = 4
 COLUMNS = {"inputCol": "features", "outputCol": "scaled"}
 SCALERS = "StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler", "Normalizer"
 TREES = "DecisionTree", "RandomForest", "GBT"
@@ -40,10 +41,12 @@ def compare(name, frame, few, repeats, time_fits):
         models = {side: stage.fit(few) for side, stage in stages.items()}
         if time_fits:
             actions = {side: partial(stage.fit, frame) for side, stage in stages.items()}
-            seconds, models = alternating(actions, 3, long_seconds=8)
+            seconds, models = alternating(actions, 1)
+            if max(seconds.values()) < LONG_SECONDS:  # the first side has warmed Spark for both
+                seconds, models = alternating(actions, 7)
             fits = shown(seconds)
     scores = {side: partial(score_all, model, frame) for side, model in models.items()}
-    alternating(scores, 1)
+    alternating(scores, 2)
     print(f"{name:24}{fits:24}{shown(alternating(scores, repeats)[0])}", flush=True)
 
 
@@ -51,7 +54,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=5, help="of each transform")
+    parser.add_argument("--repeats", type=int, default=11, help="of each transform")
     parser.add_argument("--transforms-only", action="store_true", help="of models of 5,000 rows")
     options = parser.parse_args()
     with local_spark() as (spark, folder):

@@ -34,6 +34,12 @@ class _AbsentColumn(IllegalArgumentException, InputError):
 
 def column(name: str) -> Column:
     """The column of exactly this name, dots and backticks included."""
+    return _column(name, is_remote())
+
+
+@lru_cache(256)
+def _column(name: str, on_connect: bool) -> Column:
+    """Kept, as it takes a dozen calls to the JVM. Classic Spark and Connect each have their own."""
     return functions.col(quoted(name))
 
 
@@ -111,7 +117,6 @@ def matrix_column(field: StructField, param: str) -> Column:
 
 @lru_cache(256)
 def _vector_struct(name: str, on_connect: bool) -> Column:
-    """Kept, as it takes long to build. Classic Spark and Connect each have their own."""
     vector = functions.unwrap_udt(column(name))
     # Not as text, for which a new JVM would have to load its SQL parser.
     no_indices = functions.array().cast(ArrayType(IntegerType()))

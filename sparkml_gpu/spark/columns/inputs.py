@@ -38,14 +38,18 @@ def vector_features(frame: DataFrame, name: str) -> tuple[Features, list[Column]
         parts = _vector_parts(field.name, is_connect(frame.sparkSession))
     else:
         parts = {NUMBERS_FIELD: bridge.matrix_column(field, "featuresCol")}
-    packed = [part.alias(alias) for alias, part in parts.items()]
+    return features_in(field), [part.alias(alias) for alias, part in parts.items()]
+
+
+def features_in(field: types.StructField) -> Features:
+    """Of a column of vectors or arrays."""
     by_type = field.metadata.get("ml_attr", {}).get("attrs", {})
     names = {
         each["idx"]: each["name"] for group in by_type.values() for each in group if "name" in each
     }
     nominal = {each["idx"]: each for each in by_type.get("nominal", [])}
     count = field.metadata.get("ml_attr", {}).get("num_attrs", 0)
-    return Features(field.name, count, (), names, *_categories(nominal, field.name)), packed
+    return Features(field.name, count, (), names, *_categories(nominal, field.name))
 
 
 @lru_cache(256)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
-from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql import Column, DataFrame
 from pyspark.sql.types import StructField
 
 from sparkml_gpu.spark.columns import bridge
@@ -31,7 +31,7 @@ def may_stay_in_jvm(frame: DataFrame, field: StructField, device: str) -> bool:
 
 
 def value() -> Column:
-    return functions.col(_VALUE)
+    return bridge.column(_VALUE)
 
 
 def kept(owner: object, settings: Hashable, make: Callable[[], Twin]) -> Twin:

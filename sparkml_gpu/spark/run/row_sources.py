@@ -75,7 +75,7 @@ def over_rows(
 def direct_bytes(selection: Selection) -> int:
     """Of the files, if tasks may read them directly; else 0."""
     try:
-        return DirectSource(selection).file_bytes
+        return 0 if selection.frame.is_cached else DirectSource(selection).file_bytes
     except NotPlainError:
         return 0
 

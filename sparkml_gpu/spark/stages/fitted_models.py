@@ -10,10 +10,11 @@ import pyarrow as pa
 from pyspark.ml import Model
 from pyspark.ml.util import MLWriter
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructField
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.device import CpuDevice
-from sparkml_gpu.spark.columns import inputs, twins
+from sparkml_gpu.spark.columns import bridge, inputs, twins
 from sparkml_gpu.spark.columns.results import Result, Scoring, with_results
 from sparkml_gpu.spark.run.tasks import task_device
 from sparkml_gpu.spark.session import stock_twins
@@ -92,10 +93,10 @@ class FittedModel(GroupModel, FittedMethods[F]):
         return self._fitted.encoding.features
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        features, _ = self._feature_columns(dataset)
-        self._trained().require_same(features)
-        if not self._may_stay_in_jvm(dataset, features):
+        if not (field := self._field_for_jvm(dataset)):
+            self._trained().require_same(self._feature_columns(dataset)[0])
             return with_results(dataset, *self._scoring(dataset))
+        self._trained().require_same(features := inputs.features_in(field))
         settings = features.column, repr([self._setting(f"threshold{s}") for s in ("", "s")])
         twin = twins.kept(self._fitted, settings, partial(self._twin, features.column))
         return twins.transform(dataset, twin, list(self._results().values()))
@@ -107,10 +108,12 @@ class FittedModel(GroupModel, FittedMethods[F]):
         )
         return Scoring(score, packed, list(results.values()), self._trained().count, features)
 
-    def _may_stay_in_jvm(self, dataset: DataFrame, features: Features) -> bool:
-        if features.types or not self._scores_in_jvm:
-            return False
-        return twins.may_stay_in_jvm(dataset, dataset.schema[features.column], self.getDevice())
+    def _field_for_jvm(self, dataset: DataFrame) -> StructField | None:
+        """The vector column, if it is to be scored in the JVM."""
+        if self._raw_names() is not None or not self._scores_in_jvm:
+            return None
+        field = bridge.find_field(dataset, self.getFeaturesCol(), "featuresCol")
+        return field if twins.may_stay_in_jvm(dataset, field, self.getDevice()) else None
 
     def _one_row(self, value: Any) -> dict[str, Any]:
         """Each output for one vector or, with featuresCols, for one Row, dict or list."""

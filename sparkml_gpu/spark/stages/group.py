@@ -61,21 +61,26 @@ class GroupParams(HasDevice, HasFeaturesCol, HasWeightCol):
     def _values(self) -> dict[str, Any]:
         return {param.name: value for param, value in self.extractParamMap().items()}
 
-    def _feature_columns(self, frame: DataFrame) -> tuple[Features, list[Column]]:
-        """With the offset, if there is one."""
-        names, categorical = self._setting("featuresCols"), self._setting("categoricalCols") or []
+    def _raw_names(self) -> list[str] | None:
+        """featuresCols, or None if the features are in one column."""
+        names: list[str] | None = self._setting("featuresCols")
         if self.isSet(self.featuresCol) and not self.isSet(self.featuresCols):
             names = None  # an imported model's own are only a default
-        if names is None and categorical:
+        if names is None and self._setting("categoricalCols"):
             raise InputError(
                 "categoricalCols needs featuresCols. In a vector, mark categories with "
                 "StringIndexer or VectorIndexer."
             )
-        if names is None:
-            features, packed = inputs.vector_features(frame, self.getFeaturesCol())
-        elif self.isSet(self.featuresCol):
+        if names is not None and self.isSet(self.featuresCol):
             raise InputError("Both featuresCol and featuresCols are set. Set only one of them.")
+        return names
+
+    def _feature_columns(self, frame: DataFrame) -> tuple[Features, list[Column]]:
+        """With the offset, if there is one."""
+        if (names := self._raw_names()) is None:
+            features, packed = inputs.vector_features(frame, self.getFeaturesCol())
         else:
+            categorical = self._setting("categoricalCols") or []
             features, packed = inputs.raw_features(frame, names, categorical, self._trained())
         if offset := self._setting("offsetCol"):
             packed.append(inputs.number_column(frame, offset, "offsetCol").alias(OFFSET_FIELD))
