@@ -15,6 +15,7 @@ if __name__ == "__main__":
     # The other scores and the contributions pass through NumPy's own `exp` and LAPACK.
     *of_models, scores, exps, logs = workloads.trees(threads=2)
     print(*(f"model {each}" for each in of_models if isinstance(each, str)), sep="\n")
+    print("labelled", *workloads.labelled_trees(threads=2))
     print("scores", digest([scores, exps, logs]))
     print("neighbors", digest(workloads.neighbors(threads=2)))
     print("kmeans", digest(workloads.kmeans(threads=2)))

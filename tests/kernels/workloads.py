@@ -21,6 +21,7 @@ from sparkml_gpu.reductions import distance, reduce
 from sparkml_gpu.reductions.ops import METRICS, OPS
 from sparkml_gpu.tensor import TensorType
 from sparkml_gpu.tensor.columns import decoder, encoder
+from sparkml_gpu.training import fixed_point
 from sparkml_gpu.training.array_input import number_batches, record_batch
 from sparkml_gpu.training.direct.hashing import xxhash64
 from sparkml_gpu.training.features import Features
@@ -28,6 +29,7 @@ from sparkml_gpu.training.fitted import LocalFitted
 from sparkml_gpu.training.intake import Columns
 from sparkml_gpu.training.worker import Worker
 from sparkml_gpu.trees import train
+from tests.support.tables import tiny_tasks
 
 
 def _table(n_rows, n_columns, stored=1.0):
@@ -154,6 +156,8 @@ def labelled_trees(threads=1):
     with mock.patch.multiple(cpu_labels, _FEWEST_ROWS=0, _AVX2=0):
         models = [fit(maxIter=2, subsamplingRate=0.8, seed=1), fit(algorithm="gbt", maxIter=2)]
         models.append(fit(maxIter=2, featureSubsetStrategy="2", seed=1))  # step by step
+        with tiny_tasks(), mock.patch.object(fixed_point, "_NARROW_ROWS", 0):
+            models.append(fit(maxIter=3))  # all nodes in one sweep
     return [model.fingerprint for model in models]
 
 

@@ -119,9 +119,9 @@ def train_cart(table, device=None, encoding="list", **settings):
 
 
 @contextmanager
-def tiny_tasks():
+def tiny_tasks(grain=16):
     """So that threads share even a small table's work."""
-    usual = core.set_grain(16)
+    usual = core.set_grain(grain)
     try:
         yield
     finally:

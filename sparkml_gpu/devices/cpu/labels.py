@@ -1,7 +1,7 @@
 """A small tree's rows by a byte for each, which has the number of its node.
 
 Splitting is then a pass of vector instructions that moves no row, and only the nodes that get a
-histogram, which hold under half of the rows, are ever listed.
+histogram, which hold under half of the rows, are ever listed: on many rows, all in one sweep.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ _AVX2 = 1  # below it, listing a node's rows takes longer than moving them
 
 
 class Labelled(Partition):
-    """A node has a range only after `list_rows`. The labels lie in the second half of `rows`."""
+    """The labels lie in the second half of `rows`. The rest is room for `build_by_labels`."""
 
     @staticmethod
     def suits(bins: Bins, layout: Layout, max_depth: int) -> bool:

@@ -154,13 +154,13 @@ class CpuTreeKernels(TreeKernels):
         allowed: HostArray | None = None,
     ) -> HostArray:
         sums = recycled(len(nodes), n_planes, len(layout.cells), 2)
-        if isinstance(rows, Labelled):
-            if sums.shape[1:3] == (1, 1) and len(summands) == 1:
-                return rows.totals(self._threads, summands[0].pairs, nodes).reshape(sums.shape)
-            core.list_rows(self._threads, rows.labels, nodes, rows)
-        core.build_histograms(
-            self._threads, bins, _span(layout), tuple(summands), rows, nodes, allowed, sums
-        )
+        added = bins, _span(layout), tuple(summands)
+        if not isinstance(rows, Labelled):
+            core.build_histograms(self._threads, *added, rows, nodes, allowed, sums)
+        elif sums.shape[1:3] == (1, 1) and len(summands) == 1:
+            return rows.totals(self._threads, summands[0].pairs, nodes).reshape(sums.shape)
+        else:
+            core.build_by_labels(self._threads, *added, rows.labels, rows, nodes, allowed, sums)
         return sums
 
     def complete_zero_bins(

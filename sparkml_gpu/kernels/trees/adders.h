@@ -76,8 +76,8 @@ __attribute__((noinline)) void add_lanes(const Tile& tile, const Bin* bins, cons
 
 // One thread's sums of dense bins.
 //
-// Where a tile's amounts are small, a pair is packed into one word, which takes one addition and
-// half the cache. The words move to the histogram before either half can overflow.
+// Where a tile's amounts are small, they are packed. The words move to the histogram before either
+// half can overflow.
 template <typename Bin>
 class DenseAdder {
  public:
@@ -107,9 +107,10 @@ class DenseAdder {
       return add_to_one(top, end, pairs, target.cells[starts_[0]]);
     if constexpr (sizeof(Bin) == 1) {
       if (may_pack && !summand.row_planes && are_neighbours()) {
-        top = add_narrow(top, end, pairs, target);
+        add_narrow(top, end, pairs, target);
       }
     }
+    if (top == end) return;
     if (may_pack && i64(packed_.size()) < n_used * n_cells) packed_.resize(n_used * n_cells);
 
     const char* first_bin = reinterpret_cast<const char*>(by_row_.data + features_[0]);
@@ -131,12 +132,12 @@ class DenseAdder {
         continue;
       }
       if (!HALVES.holds(held + more)) {
-        unpack(HALVES, target, n_used, packed_starts_), held = Pair{0, 0};
+        unpack(target, n_used), held = Pair{0, 0};
       }
       held += more;
       add_tile(tile_.packed, packed_.data(), packed_starts_, n_cells, n_used, fetcher);
     }
-    if (held[0] | held[1]) unpack(HALVES, target, n_used, packed_starts_);
+    if (held[0] | held[1]) unpack(target, n_used);
   }
 
  private:
@@ -163,34 +164,15 @@ class DenseAdder {
 
   bool are_neighbours() const { return features_[n_lanes_ - 1] - features_[0] < n_lanes_; }
 
-  // Returns the first row that it has not added: it gives up where amounts prove too large.
-  const u32* add_narrow(const u32* top, const u32* end, const Pair* pairs, Target target) {
-    const Pair sample = magnitude(pairs[*top]);
-    const Packing packing = HALVES.holds(sample) ? HALVES : WITH_COUNT;
-    if (!packing.holds(sample) || !packing.holds(sample * NarrowRows::HEIGHT)) return top;
-    i64 starts[MOST_LANES + 1];
-    for (i64 k = 0; k <= n_lanes_; ++k) starts[k] = k * NarrowRows::STRIDE;
-    for (i64 k = 0; k < n_lanes_; ++k) require(n_cells_of(k) <= NarrowRows::STRIDE);
-    if (i64(packed_.size()) < starts[n_lanes_]) packed_.resize(starts[n_lanes_]);
-    // Rows ascend, and the copy of the very last ones would reach past the array.
-    const i64 row_bytes = by_row_.shape[1],
-              last_start = by_row_.size() - features_[0] - NarrowRows::COPIED_BYTES;
-    while (top < end && end[-1] * row_bytes > last_start) --end;
-    narrow_.start({by_row_.data + features_[0], row_bytes, n_lanes_, pairs, packing}, top, end);
-    Pair held = {0, 0};
-    for (i64 n_tiles = 1; narrow_.height() && packing.holds(narrow_.magnitudes()); ++n_tiles) {
-      if (n_tiles % 256 == 0) check_interrupt();
-      if (!packing.holds(held + narrow_.magnitudes())) {
-        unpack(packing, target, 1, starts), held = Pair{0, 0};
-      }
-      top += narrow_.height(), held += narrow_.magnitudes();
-      narrow_.add_tile(packed_.data());
-    }
-    if (held[0] | held[1]) unpack(packing, target, 1, starts);
-    return top;
+  // Leaves between `top` and `end` the rows that it has not added.
+  void add_narrow(const u32*& top, const u32*& end, const Pair* pairs, Target target) {
+    const auto packing = NarrowRows::packing_for(end - top, [&](i64 i) { return pairs[top[i]]; });
+    if (!packing) return;
+    narrow_.slots = {{0, target.cells + starts_[0]}};
+    narrow_.start({by_row_, features_[0], n_lanes_, packed_starts_, pairs, *packing});
+    narrow_.add(top, end), narrow_.finish();
+    top = narrow_.slots[0].refused.data(), end = top + narrow_.slots[0].refused.size();
   }
-
-  i64 n_cells_of(i64 lane) const { return packed_starts_[lane + 1] - packed_starts_[lane]; }
 
   Bin* lane(i64 number) {
     return reinterpret_cast<Bin*>(tile_.words[number / PER_WORD]) + number % PER_WORD;
@@ -245,18 +227,12 @@ class DenseAdder {
     });
   }
 
-  void unpack(Packing packing, Target target, i64 n_used, const i64* word_starts) {
+  void unpack(Target target, i64 n_used) {
     for (i64 plane = 0; plane < n_used; ++plane) {
       for (i64 k = 0; k < n_lanes_; ++k) {
-        u64* words = packed_.data() + plane * word_starts[n_lanes_] + word_starts[k];
-        u64* sums = reinterpret_cast<u64*>(target.cells + plane * target.plane_size + starts_[k]);
-        vectorised([=, size = n_cells_of(k)] {
-#pragma GCC ivdep
-          for (i64 i = 0; i < size; ++i) {
-            sums[2 * i] += packing.first(words[i]), sums[2 * i + 1] += packing.second(words[i]);
-            words[i] = 0;
-          }
-        });
+        HALVES.unpack(&packed_[plane * packed_starts_[n_lanes_] + packed_starts_[k]],
+                      packed_starts_[k + 1] - packed_starts_[k],
+                      target.cells + plane * target.plane_size + starts_[k]);
       }
     }
   }

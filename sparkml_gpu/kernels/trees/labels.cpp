@@ -2,10 +2,8 @@
 #include <numeric>
 
 #include "nodes.h"
+#include "set_places.h"
 #include "steps.h"
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
 
 namespace {
 
@@ -19,49 +17,32 @@ u8 label_of(i64 node) {
 }
 
 #ifdef __x86_64__
-// Lists 64 rows at a time, and returns how many it has looked at. Rather than guess wrong where a
-// loop ends, it writes AT_ONCE places beyond the `end` that it moves.
-template <int AT_ONCE>
-FOR_AVX2 i64 list_sixty_fours(const u8* labels, i64 size, u8 label, u32 first, u32*& end) {
-  const __m256i wanted = _mm256_set1_epi8(char(label));
+// Lists 32 rows at a time from `row` on, and moves that and `end`.
+FOR_AVX2 void list_thirty_twos(const u8* labels, i64& row, i64 stop, const LabelSet& wanted,
+                               u32*& end) {
+  const auto half = reinterpret_cast<const __m128i*>(wanted.bits);
+  const __m256i low = _mm256_broadcastsi128_si256(_mm_loadu_si128(half)),
+                high = _mm256_broadcastsi128_si256(_mm_loadu_si128(half + 1));
+  const __m256i powers = _mm256_set1_epi64x(0x8040201008040201ll), nibble = _mm256_set1_epi8(15);
+  __m256i top = _mm256_set1_epi32(i32(row));
   u32* next = end;
-  i64 i = 0;
-  for (; i + 64 <= size; i += 64) {
-    const __m256i* own = reinterpret_cast<const __m256i*>(labels + i);
-    const u32 low = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(own), wanted));
-    const u32 high = _mm256_movemask_epi8(_mm256_cmpeq_epi8(_mm256_loadu_si256(own + 1), wanted));
-    u64 found = u64(high) << 32 | low;
-    u32 *place = next, top = first + u32(i);
-    next += __builtin_popcountll(found);
-    do {
-#pragma GCC unroll 8
-      for (int k = 0; k < AT_ONCE; ++k, found = _blsr_u64(found)) {
-        u32 row = top + u32(_tzcnt_u64(found));
-        asm("" : "+r"(row));  // packing these into a vector would take longer
-        *place++ = row;
-      }
-    } while (found);
+  i64 i = row;
+  for (; i + 32 <= stop; i += 32) {
+    const __m256i own = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(labels + i));
+    const __m256i byte = _mm256_srli_epi16(own, 3) & nibble;
+    const __m256i bits =
+        _mm256_blendv_epi8(_mm256_shuffle_epi8(low, byte), _mm256_shuffle_epi8(high, byte), own);
+    const __m256i bit = _mm256_shuffle_epi8(powers, own & nibble);
+    u32 found = _mm256_movemask_epi8(_mm256_cmpeq_epi8(bits & bit, bit));
+    for (int k = 0; k < 4; ++k, found >>= 8) {
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(next),
+                          _mm256_add_epi32(top, set_places(u8(found))));
+      next += __builtin_popcount(u8(found)), top = _mm256_add_epi32(top, _mm256_set1_epi32(8));
+    }
   }
-  end = next;
-  return i;
+  row = i, end = next;
 }
 #endif
-
-void list_run(const u8* labels, i64 size, u8 label, u32 first, i64 count, u32* rows) {
-  if (count == size) return vectorised([=] { std::iota(rows, rows + size, first); });
-  u32 listed[RUN_ROWS + 8], *end = listed;
-  i64 i = 0;
-#ifdef __x86_64__
-  if (instruction_set() >= AVX2) {
-    const auto list = count * 128 < size  ? list_sixty_fours<2>
-                      : count * 32 < size ? list_sixty_fours<4>
-                                          : list_sixty_fours<8>;
-    i = list(labels, size, label, first, end);
-  }
-#endif
-  for (; i < size; ++i) *end = first + u32(i), end += labels[i] == label;
-  std::copy_n(listed, count, rows);
-}
 
 void add_by_label(Threads threads, Array<const u8> labels, Array<const i64> leaves,
                   Array<const double> values, Array<double> margins) {
@@ -131,6 +112,14 @@ void relabel_rows(Threads threads, Array<const u8, 2> by_feature, BinLayout layo
   });
 }
 
+u32* list_wanted(const u8* labels, i64 start, i64 stop, const LabelSet& wanted, u32* rows) {
+#ifdef __x86_64__
+  if (instruction_set() >= AVX2) list_thirty_twos(labels, start, stop, wanted, rows);
+#endif
+  for (; start < stop; ++start) *rows = u32(start), rows += wanted.has(labels[start]);
+  return rows;
+}
+
 void list_rows(Threads threads, Array<const u8> labels, Array<const i64> nodes, Partition rows) {
   require(labels.size() == rows.n_rows());
   std::vector<u8> wanted;
@@ -164,13 +153,15 @@ void list_rows(Threads threads, Array<const u8> labels, Array<const i64> nodes, 
     for (i64 k = 0; k < n_wanted; ++k) {
       const i64* at = &starts[k * n_runs + start / height];
       if (at[0] == at[1]) continue;
-      list_run(labels.data + start, stop - start, wanted[k], u32(start), at[1] - at[0],
-               rows.rows.data + at[0]);
+      LabelSet only;
+      u32 listed[RUN_ROWS];
+      only.add(wanted[k]);
+      std::copy(listed, list_wanted(labels.data, start, stop, only, listed),
+                rows.rows.data + at[0]);
     }
   });
 }
 
 EXPORT(relabel_rows)
-EXPORT(list_rows)
 EXPORT(add_by_label)
 EXPORT(sum_by_label)

@@ -1,151 +1,230 @@
 // The commonest histogram: neighbouring features of one byte, and pairs that pack into a word.
 //
-// A processor makes one scattered store a cycle, and waits for only a dozen rows at once. So while
-// a tile is added, the next one's rows are fetched at an even pace, in the shadow of those stores.
+// A processor makes one scattered store a cycle, and waits for only a dozen rows at once. So rows
+// are copied into tiles at an even pace, in the shadow of the stores that add an earlier tile.
 #pragma once
 #include <array>
 #include <utility>
 
-#include "views.h"
+#include "packing.h"
 
 namespace {
 
-FORMULA u64 magnitude(u64 amount) { return i64(amount) < 0 ? -amount : amount; }
-
-FORMULA Pair magnitude(Pair pair) {
-  const Pair signs = -(pair >> 63);
-  return (pair ^ signs) - signs;
-}
-
-// Stays in a register as it is. What GCC would make of it takes twice the instructions.
-template <typename T>
-FORMULA T opaque(T value) {
-  asm("" : "+r"(value));
-  return value;
-}
-
-// A pair in one word, of which the second amount has so many low bits.
-struct Packing {
-  int low_bits;
-
-  // No sum of magnitudes may reach these.
-  Pair limits() const { return Pair{1ull << (63 - low_bits), 1ull << (low_bits - 1)}; }
-
-  bool holds(Pair magnitudes) const {
-    return magnitudes[0] < limits()[0] && magnitudes[1] < limits()[1];
-  }
-
-  FORMULA u64 word(u64 one, u64 other) const { return (one << low_bits) + other; }
-  FORMULA i64 first(u64 word) const { return i64(word + (1ull << (low_bits - 1))) >> low_bits; }
-  FORMULA i64 second(u64 word) const { return i64(word - (u64(first(word)) << low_bits)); }
-};
-
-constexpr Packing HALVES = {32};
-constexpr Packing WITH_COUNT = {14};  // for a precise gradient beside a small whole weight
-
+// One thread's sums for one or several nodes, each of which has a slot.
 class NarrowRows {
  public:
-  static constexpr i64 STRIDE = 257;  // words from one feature's cells to the next one's
-  static constexpr i64 MOST_LANES = 64, ROWS_AHEAD = 32;
-  static constexpr i64 HEIGHT = 1020;      // of a tile, which 1 to 6 passes share evenly
-  static constexpr i64 COPIED_BYTES = 16;  // at least, of each row, however few are wanted
+  static constexpr i64 MOST_LANES = 64;
 
   struct Source {
-    const u8* bins;  // of row 0, from the first feature on
-    i64 row_bytes, n_lanes;
+    Array<const u8, 2> by_row;
+    i64 first, n_lanes;      // the features
+    const i64* cell_starts;  // of those, and of the next
     const Pair* pairs;
     Packing packing;
+    const u8* labels = nullptr;  // each row's node, if there are several
   };
 
-  void start(Source source, const u32* rows, const u32* end) {
-    copier_ = {source, source.packing.word(1, 0), 8 + (source.n_lanes + 7) / 8 * 8, rows};
-    end_ = end;
-    begin_tile(), finish_tile();
-  }
+  struct Slot {
+    u8 label;                       // 0 without labels
+    Pair* cells;                    // from the first feature's on
+    std::vector<u32> refused = {};  // rows that it did not add
+    Pair held = {};                 // the magnitudes in its words
+    u8* lines = nullptr;            // of the tile that is being filled
+  };
 
-  // Of the tile that is to be added next. It is 0 after the last.
-  i64 height() const { return height_; }
+  std::vector<Slot> slots;
 
-  // The tile's two sums of magnitudes, or the limits if an amount has no room.
-  Pair magnitudes() const {
-    const Packing packing = copier_.source.packing;
-    return packing.holds(copier_.bits) ? copier_.magnitudes : packing.limits();
-  }
-
-  void add_tile(u64* words) {
-    static const auto passes = for_each_width(std::make_integer_sequence<int, PASS_LANES>());
-    const i64 n_lanes = copier_.source.n_lanes, n_passes = (n_lanes + PASS_LANES - 1) / PASS_LANES;
-    const i64 height = height_;
-    const u8* lines = tiles_[side_];
-    begin_tile();
-    i64 n_left = std::min(height_, end_ - copier_.next - ROWS_AHEAD);
-    for (i64 pass = 0, first = 0, stop; pass < n_passes; ++pass, first = stop) {
-      stop = n_lanes * (pass + 1) / n_passes;
-      const i64 n_copied = std::clamp(n_left, 0ll, height / n_passes);
-      passes[stop - first - 1](lines, first, height, words + first * STRIDE, copier_, n_copied,
-                               n_passes);
-      n_left -= n_copied;
+  // Judges by some of the pairs, from `pair_at(0)` to `pair_at(size - 1)`.
+  template <typename PairAt>
+  static std::optional<Packing> packing_for(i64 size, PairAt pair_at) {
+    constexpr i64 N_SAMPLED = 32;
+    Pair sum = {0, 0};
+    for (i64 i = 0; size && i < N_SAMPLED; ++i) sum += magnitude(pair_at(i * size / N_SAMPLED));
+    for (Packing packing : {HALVES, WITH_COUNT}) {
+      if (packing.holds(sum) && packing.holds(sum * (2 * HEIGHT / N_SAMPLED))) return packing;
     }
-    finish_tile();
+    return {};
+  }
+
+  // For the labels and cells in `slots`.
+  void start(const Source& source) {
+    require(0 < source.n_lanes && source.n_lanes <= MOST_LANES);
+    source_ = source;
+    for (i64 lane = 0; lane < source.n_lanes; ++lane) require(n_cells(lane) <= STRIDE);
+    const i64 line_bytes = (BINS_AT + std::max(source.n_lanes, COPIED_BYTES) + 7) / 8 * 8;
+    if (line_bytes != copier_.line_bytes) rooms_.clear(), unused_.clear();
+    copier_ = {source.by_row.data + source.first,
+               source.by_row.shape[1],
+               source.n_lanes,
+               line_bytes,
+               source.pairs,
+               source.packing.word(1, 0),
+               source.labels,
+               tails_};
+    words_.resize(std::max<size_t>(words_.size(), slots.size() * source.n_lanes * STRIDE));
+    for (Slot& slot : slots) open(slot);
+  }
+
+  // The rows ascend.
+  void add(const u32* rows, const u32* end) {
+    const i64 last_start = source_.by_row.size() - source_.first - COPIED_BYTES;
+    for (; rows < end && end[-1] * copier_.row_bytes > last_start; --end) {
+      for (Slot& slot : slots) {  // its copy would reach past the array
+        if (!source_.labels || source_.labels[end[-1]] == slot.label)
+          slot.refused.push_back(end[-1]);
+      }
+    }
+    copier_.next = rows;
+    for (i64 n_tiles = 1; copier_.next < end; ++n_tiles) {
+      if (n_tiles % 256 == 0) check_interrupt();
+      const i64 lacking = HEIGHT - close_tiles(HEIGHT), n_left = end - copier_.next;
+      if (!closed_.empty() && n_left > ROWS_AHEAD) {
+        add_tile(std::min(HEIGHT + lacking, n_left - ROWS_AHEAD));
+        continue;
+      }
+      const u32* stop = copier_.next + std::min(std::max(lacking, ROWS_AHEAD), n_left);
+      source_.labels ? copy_only<true>(stop, end - 1) : copy_only<false>(stop, end - 1);
+    }
+  }
+
+  void finish() {
+    for (close_tiles(1); !closed_.empty();) add_tile(0);
+    for (Slot& slot : slots) unpack(slot), unused_.push_back(slot.lines);
   }
 
  private:
+  static constexpr i64 STRIDE = 257;     // words from one feature's cells to the next one's
   static constexpr int PASS_LANES = 10;  // whose cells leave a third of the L1 cache to the rows
+  static constexpr i64 HEIGHT = 1020;    // at which a tile is closed; it has room for twice that
+  static constexpr i64 ROWS_AHEAD = 32;
+  // A tile has a line for each row: its packed amount, its number, and at least so many bins.
+  static constexpr i64 ROW_AT = 8, BINS_AT = 12, COPIED_BYTES = 16;
 
-  // Writes a line for each row: its packed amount, and its bins.
+  // Of a tile that is being filled.
+  struct Tail {
+    Pair magnitudes;
+    u8* line;
+  };
+
+  struct Tile {
+    Slot* slot;
+    u8* lines;
+    Tail tail;
+  };
+
   struct Copier {
-    Source source;
+    const u8* bins;
+    i64 row_bytes, n_lanes, line_bytes;
+    const Pair* pairs;
     u64 factor;  // a shift would need a register of its own
-    i64 line_bytes;
-    const u32* next;
-    u8* line = nullptr;
-    Pair magnitudes = {}, bits = {};
+    const u8* labels;
+    Tail* tails;  // by label
+    const u32* next = nullptr;
 
-    FORMULA void copy(i64 later_row) {
-      __builtin_prefetch(source.bins + later_row * source.row_bytes);
-      __builtin_prefetch(source.pairs + later_row);
-      const i64 row = *next++;
-      const Pair sizes = magnitude(source.pairs[row]);
-      magnitudes += sizes, bits |= sizes;
-      const u64* pair = opaque(reinterpret_cast<const u64*>(source.pairs + row));
+    // Without DEALS, all rows go to `only`.
+    template <bool DEALS>
+    FORMULA void copy(i64 later_row, Tail& only) {
+      __builtin_prefetch(bins + later_row * row_bytes), __builtin_prefetch(pairs + later_row);
+      const u32 row = *next++;
+      Tail& tail = DEALS ? tails[labels[row]] : only;
+      u8* line = std::exchange(tail.line, tail.line + line_bytes);
+      if (DEALS) __builtin_prefetch(line + 256, 1);
+      tail.magnitudes += magnitude(pairs[row]);
+      const u64* pair = opaque(reinterpret_cast<const u64*>(pairs + row));
       const u64 amount = pair[0] * factor + pair[1];
-      memcpy(line, &amount, 8);
-      const u8* bins = source.bins + row * source.row_bytes;
-      const auto copy_from = [&](i64 lane) { memcpy(line + 8 + lane, bins + lane, COPIED_BYTES); };
+      memcpy(line, &amount, sizeof amount), memcpy(line + ROW_AT, &row, sizeof row);
+      const auto copy_from = [line, own = bins + row * row_bytes](i64 lane) {
+        memcpy(line + BINS_AT + lane, own + lane, COPIED_BYTES);
+      };
       copy_from(0);
-      if (source.n_lanes > COPIED_BYTES) copy_from(source.n_lanes - COPIED_BYTES);
-      if (source.n_lanes > 2 * COPIED_BYTES) {
-        copy_from(COPIED_BYTES), copy_from(source.n_lanes - 2 * COPIED_BYTES);
-      }
-      line += line_bytes;
+      if (n_lanes > COPIED_BYTES) copy_from(n_lanes - COPIED_BYTES);
+      if (n_lanes > 2 * COPIED_BYTES)
+        copy_from(COPIED_BYTES), copy_from(n_lanes - 2 * COPIED_BYTES);
     }
   };
 
-  Copier copier_;
-  const u32 *tile_end_, *end_;
-  i64 height_;
-  bool side_ = false;
-  u8 tiles_[2][HEIGHT * (8 + MOST_LANES)];
+  Source source_;
+  Copier copier_ = {};
+  Tail tails_[256];
+  std::vector<Tile> closed_;
+  std::vector<u64> words_;  // zeros, but between `start` and `finish`
+  std::vector<std::unique_ptr<u8[]>> rooms_;
+  std::vector<u8*> unused_;
 
-  void begin_tile() {
-    side_ = !side_, height_ = std::min(HEIGHT, i64(end_ - copier_.next));
-    tile_end_ = copier_.next + height_;
-    copier_.line = tiles_[side_], copier_.magnitudes = copier_.bits = Pair{0, 0};
+  i64 n_cells(i64 lane) const { return source_.cell_starts[lane + 1] - source_.cell_starts[lane]; }
+
+  u64* words_of(const Slot& slot) {
+    return words_.data() + (&slot - slots.data()) * source_.n_lanes * STRIDE;
   }
 
-  void finish_tile() {
-    Copier own = copier_;
-    for (const u32 *stop = tile_end_, *last = end_ - 1; own.next < stop;) {
-      own.copy(own.next[std::min<i64>(ROWS_AHEAD, last - own.next)]);
+  void open(Slot& slot) {
+    if (unused_.empty()) {
+      unused_.push_back(rooms_.emplace_back(scratch<u8>(2 * HEIGHT * copier_.line_bytes)).get());
     }
-    copier_ = own;
+    slot.lines = unused_.back(), unused_.pop_back();
+    tails_[slot.label] = {Pair{0, 0}, slot.lines};
+  }
+
+  // Closes those of so many rows or more, and returns the most that any other has.
+  i64 close_tiles(i64 height) {
+    i64 most_bytes = 0;
+    for (Slot& slot : slots) {
+      const i64 n_bytes = tails_[slot.label].line - slot.lines;
+      if (n_bytes < height * copier_.line_bytes) {
+        most_bytes = std::max(most_bytes, n_bytes);
+      } else {
+        closed_.push_back({&slot, slot.lines, tails_[slot.label]}), open(slot);
+      }
+    }
+    return most_bytes / copier_.line_bytes;
+  }
+
+  void unpack(Slot& slot) {
+    for (i64 lane = 0; (slot.held[0] | slot.held[1]) && lane < source_.n_lanes; ++lane) {
+      source_.packing.unpack(words_of(slot) + lane * STRIDE, n_cells(lane),
+                             slot.cells + source_.cell_starts[lane] - source_.cell_starts[0]);
+    }
+    slot.held = Pair{0, 0};
+  }
+
+  // Meanwhile it copies up to `n_wanted` rows.
+  void add_tile(i64 n_wanted) {
+    static const auto all_passes =
+        passes_of_each_width(std::make_integer_sequence<int, PASS_LANES>());
+    const auto [slot, lines, tail] = closed_.back();
+    closed_.pop_back(), unused_.push_back(lines);
+    if (!source_.packing.holds(tail.magnitudes)) {
+      for (const u8* line = lines; line < tail.line; line += copier_.line_bytes) {
+        memcpy(&slot->refused.emplace_back(), line + ROW_AT, sizeof(u32));
+      }
+      return;
+    }
+    if (!source_.packing.holds(slot->held + tail.magnitudes)) unpack(*slot);
+    slot->held += tail.magnitudes;
+    const i64 n_lanes = source_.n_lanes, n_passes = (n_lanes + PASS_LANES - 1) / PASS_LANES;
+    const i64 n_copied = std::min(n_wanted, (tail.line - lines) / copier_.line_bytes) / n_passes;
+    for (i64 pass = 0, first = 0, stop; pass < n_passes; ++pass, first = stop) {
+      stop = n_lanes * (pass + 1) / n_passes;
+      all_passes[source_.labels != nullptr][stop - first - 1](
+          lines, tail.line, first, words_of(*slot) + first * STRIDE, copier_, n_copied, n_passes);
+    }
+  }
+
+  template <bool DEALS>
+  void copy_only(const u32* stop, const u32* last) {
+    Copier own = copier_;
+    Tail only = tails_[0];
+    while (own.next < stop)
+      own.copy<DEALS>(own.next[std::min<i64>(ROWS_AHEAD, last - own.next)], only);
+    copier_.next = stop;
+    if (!DEALS) tails_[0] = only;
   }
 
   template <int LANES>
   static FORMULA void add_line(const u8* line, i64 first_lane, u64* words) {
     u64 amount;
-    memcpy(&amount, line, 8);
-    const u8* bins = line + 8 + first_lane;
+    memcpy(&amount, line, sizeof amount);
+    const u8* bins = line + BINS_AT + first_lane;
     for (int lane = 0; lane + 1 < LANES; lane += 2) {
       u16 read;
       memcpy(&read, bins + lane, sizeof read);
@@ -156,26 +235,27 @@ class NarrowRows {
     if (LANES % 2) words[(LANES - 1) * STRIDE + bins[LANES - 1]] += amount;
   }
 
-  // Adds some lanes of a tile, and copies a row of the next for every `period` lines.
-  template <int LANES>
-  static void pass(const u8* line, i64 first_lane, i64 height, u64* words, Copier& copier,
+  // Adds some lanes of a tile, and copies a row for every `period` lines.
+  template <bool DEALS, int LANES>
+  static void pass(const u8* line, const u8* end, i64 first_lane, u64* words, Copier& copier,
                    i64 n_copied, i64 period) {
     Copier own = copier;
-    const u8* end = line + height * own.line_bytes;
-    for (const u32* stop = own.next + n_copied; own.next < stop;) {
-      own.copy(own.next[ROWS_AHEAD]);
+    Tail only = own.tails[0];
+    for (const u32* stop = copier.next += n_copied; own.next < stop;) {
+      own.copy<DEALS>(own.next[ROWS_AHEAD], only);
       const u8* due = line + period * own.line_bytes;
       do add_line<LANES>(line, first_lane, words);
       while ((line += own.line_bytes) < due);
     }
+    if (!DEALS) own.tails[0] = only;
     for (; line < end; line += own.line_bytes) add_line<LANES>(line, first_lane, words);
-    copier = own;
   }
 
+  using Passes = std::array<decltype(&pass<false, 1>), PASS_LANES>;
+
   template <int... WIDTHS>
-  static std::array<decltype(&pass<1>), PASS_LANES> for_each_width(
-      std::integer_sequence<int, WIDTHS...>) {
-    return {pass<WIDTHS + 1>...};
+  static std::array<Passes, 2> passes_of_each_width(std::integer_sequence<int, WIDTHS...>) {
+    return {Passes{pass<false, WIDTHS + 1>...}, Passes{pass<true, WIDTHS + 1>...}};
   }
 };
 

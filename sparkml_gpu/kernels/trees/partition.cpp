@@ -1,13 +1,10 @@
 // Moves rows between the nodes of a `Partition`. They stay ascending within each, so that later
 // passes go through memory in one direction.
-#include <array>
 #include <numeric>
 
 #include "nodes.h"
+#include "set_places.h"
 #include "steps.h"
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
 
 namespace {
 
@@ -108,17 +105,6 @@ void check_shapes(const SparseBins& bins, i64, i64 n_rows) {
 }
 
 #ifdef __x86_64__
-// For eight flags, the places of those that are set, a byte each.
-constexpr auto SET_PLACES = [] {
-  std::array<u64, 256> places = {};
-  for (int flags = 0; flags < 256; ++flags) {
-    for (int place = 7; place >= 0; --place) {
-      if (flags >> place & 1) places[flags] = places[flags] << 8 | place;
-    }
-  }
-  return places;
-}();
-
 // Deals eight rows at a time while both sides have room for eight, and returns how many it dealt.
 FOR_AVX2 i64 deal_eights(const u32* rows, const u8* flags, u32*& left, const u32* left_end,
                          u32*& right, const u32* right_end) {
@@ -129,10 +115,7 @@ FOR_AVX2 i64 deal_eights(const u32* rows, const u8* flags, u32*& left, const u32
     memcpy(&bytes, flags + i, 8);
     const u64 lefts = bytes * 0x0102040810204080 >> 56;
     const __m256i own = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(rows + i));
-    const __m256i firsts =
-        _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(&SET_PLACES[lefts])));
-    const __m256i others = _mm256_cvtepu8_epi32(
-        _mm_loadl_epi64(reinterpret_cast<const __m128i*>(&SET_PLACES[lefts ^ 255])));
+    const __m256i firsts = set_places(u8(lefts)), others = set_places(u8(~lefts));
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(low), _mm256_permutevar8x32_epi32(own, firsts));
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(high), _mm256_permutevar8x32_epi32(own, others));
     low += __builtin_popcountll(lefts), high += 8 - __builtin_popcountll(lefts);

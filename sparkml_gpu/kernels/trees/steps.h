@@ -21,6 +21,16 @@ struct Kept {
   }
 };
 
+struct LabelSet {
+  u8 bits[32] = {};
+
+  void add(u8 label) { bits[label / 8] |= u8(1 << label % 8); }
+  bool has(u8 label) const { return bits[label / 8] >> label % 8 & 1; }
+};
+
+// Writes to `rows`, which has room for all from `start` to `stop`, and returns the list's end.
+u32* list_wanted(const u8* labels, i64 start, i64 stop, const LabelSet& wanted, u32* rows);
+
 // Gives `nodes`, which are distinct, their ranges in the first half of `rows`.
 void list_rows(Threads threads, Array<const u8> labels, Array<const i64> nodes, Partition rows);
 
@@ -28,6 +38,11 @@ void list_rows(Threads threads, Array<const u8> labels, Array<const i64> nodes, 
 void build_histograms(Threads threads, SummedBins bins, Span span, std::vector<Summand> summands,
                       Partition rows, Array<const i64> nodes, Maybe<const u8, 2> allowed,
                       Array<i64, 4> histograms);
+
+// The same, of distinct nodes whose rows have their numbers as `labels`. `rows` is room.
+void build_by_labels(Threads threads, DenseBins<const u8> bins, Span span,
+                     std::vector<Summand> summands, Array<const u8> labels, Partition rows,
+                     Array<const i64> nodes, Maybe<const u8, 2> allowed, Array<i64, 4> histograms);
 
 // `squares` starts as zeros.
 void sum_squares(Threads threads, Summand summand, Partition rows, NodeTable table,

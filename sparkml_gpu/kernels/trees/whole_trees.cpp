@@ -41,12 +41,12 @@ i64 grow_tree(Threads threads, std::variant<DenseBins<const u8>, DenseBins<const
     Maybe<i64, 4> siblings;
     if (parents && !is_last) siblings = room.part(n_built, size);
 
-    if (is_labelled) list_rows(threads, marks, lighter, rows);
-    std::visit(
-        [&](auto& bins) {
-          build_histograms(threads, bins, span, summands, rows, lighter, {}, built);
-        },
-        any_bins);
+    const auto build = [&](auto& bins) {
+      build_histograms(threads, bins, span, summands, rows, lighter, {}, built);
+    };
+    is_labelled ? build_by_labels(threads, std::get<0>(any_bins), span, summands, marks, rows,
+                                  lighter, {}, built)
+                : std::visit(build, any_bins);
     Room<2> best(size, table.record_size()), squares(size, i64(Squares::WORDS));
     if (tests_chance) sum_squares(threads, summands[0], rows, table, nodes, rule, squares);
     search(threads, built, parents, parent_slots.part(0, size / 2), siblings, span, table, nodes,
@@ -54,13 +54,12 @@ i64 grow_tree(Threads threads, std::variant<DenseBins<const u8>, DenseBins<const
     advance(table, nodes, best, n_nodes, directions, rule, children, slots, counts);
     const i64 n_splits = counts[0], n_open = is_last ? 0 : 2 * counts[1];
     if (!n_splits) break;
-    if (is_labelled) {
-      relabel_rows(threads, std::get<0>(any_bins).by_feature, span.layout, table, nodes, marks);
-    } else {
-      std::visit(
-          [&](auto& bins) { split_rows(threads, bins, span.layout, rows, table, nodes, marks); },
-          any_bins);
-    }
+    const auto split = [&](auto& bins) {
+      split_rows(threads, bins, span.layout, rows, table, nodes, marks);
+    };
+    is_labelled
+        ? relabel_rows(threads, std::get<0>(any_bins).by_feature, span.layout, table, nodes, marks)
+        : std::visit(split, any_bins);
 
     n_nodes += 2 * n_splits, n_opened += sizes[depth] = size;
     nodes = opened.part(n_opened, n_opened + n_open);
