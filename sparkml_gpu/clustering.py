@@ -6,7 +6,6 @@ from typing import Any
 
 from pyspark.ml import Model
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import IntegerType
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.kmeans.fitting import Settings, train
@@ -82,13 +81,11 @@ class KMeansModel(FittedModel[Clusters], KMeansParams):
         attribute = {"type": "nominal", "num_vals": self._fitted.centres.k}
         return {"prediction": Result(self.getPredictionCol(), None, attribute)}
 
-    def _transform(self, dataset: DataFrame) -> DataFrame:
-        scored = super()._transform(dataset)
+    def _scored_in_python(self, dataset: DataFrame) -> DataFrame:
+        scored = super()._scored_in_python(dataset)
         if not (name := self.getPredictionCol()):
             return scored
-        if isinstance((field := scored.schema[name]).dataType, IntegerType):
-            return scored
-        numbers = bridge.column(name).cast("int")
+        numbers, field = bridge.column(name).cast("int"), scored.schema[name]
         return scored.withColumn(name, numbers.alias(name, metadata=field.metadata))
 
     def _twin(self, name: str) -> Twin:

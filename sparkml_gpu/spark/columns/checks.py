@@ -13,12 +13,13 @@ def of_size(name: str, width: int) -> Column:
     vector = bridge.column(name)
     fields = functions.unwrap_udt(vector)
     size = functions.greatest(fields["size"], functions.array_size(fields["values"]))
-    return functions.when(size != width, _wrong_size(name, size, width)).otherwise(vector)
+    error = functions.raise_error(_wrong_size(name, size, width))
+    return functions.when(size != width, error).otherwise(vector)
 
 
 def finite(name: str, width: int) -> Column:
     """The vector, or an error where `OneHot.checked` would raise one. MLlib passes NaN on."""
-    present = functions.coalesce(of_size(name, width), _null(name))
+    present = functions.coalesce(of_size(name, width), functions.raise_error(str(null_row(name))))
     return functions.when(_is_too_large(name), not_finite(name)).otherwise(present)
 
 
@@ -26,19 +27,23 @@ def first_term(term: float, name: str, width: int, must_be_finite: bool = False)
     """`term`, or an error for a bad row. In a sum, it shares the object of the other terms."""
     vector = as_object(bridge.column(name))
     size = call(vector, "size", "integer")
-    is_sound = size == width
+    is_sound, fault = size == width, functions.when(size.isNull(), str(null_row(name)))
+    fault = fault.when(size != width, _wrong_size(name, size, width))
     if must_be_finite:  # one quick pass clears all but rows near the limit
-        is_sound &= call(vector, "dot", "double", vector) < MAX_VALUE**2 / 2
-    checked = functions.when(is_sound, term).when(size.isNull(), _null(name))
-    checked = checked.when(size != width, _wrong_size(name, size, width))
-    if must_be_finite:
-        checked = checked.when(_is_too_large(name), not_finite(name))
-    return checked.otherwise(term)
+        is_short = call(vector, "dot", "double", vector) < MAX_VALUE**2 / 2
+        is_sound &= is_short | ~_is_too_large(name)
+        fault = fault.otherwise(_not_finite(name))
+    # One error for all faults, as Spark takes milliseconds to plan each.
+    return functions.when(is_sound, term).otherwise(functions.raise_error(fault))
 
 
 def not_finite(name: str) -> Column:
+    return functions.raise_error(_not_finite(name))
+
+
+def _not_finite(name: str) -> str:
     fault = f"NaN, an infinity or a value beyond ±{MAX_VALUE:g}. Drop or fill such rows"
-    return functions.raise_error(f"Column '{name}' has {fault}.")
+    return f"Column '{name}' has {fault}."
 
 
 def _is_too_large(name: str) -> Column:
@@ -47,12 +52,8 @@ def _is_too_large(name: str) -> Column:
     return largest > MAX_VALUE  # to Spark, NaN is the largest number
 
 
-def _null(name: str) -> Column:
-    return functions.raise_error(str(null_row(name)))
-
-
 def _wrong_size(name: str, size: Column, width: int) -> Column:
     before, _, after = str(wrong_size(name, "{}", width)).rpartition("{}")
     parts = functions.array(functions.lit(before), size.cast("string"), functions.lit(after))
     # Spark counts a join as costly, and so copies no expression that has one into a filter.
-    return functions.raise_error(functions.array_join(parts, ""))
+    return functions.array_join(parts, "")

@@ -94,12 +94,15 @@ class FittedModel(GroupModel, FittedMethods[F]):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         if not (field := self._field_for_jvm(dataset)):
-            self._trained().require_same(self._feature_columns(dataset)[0])
-            return with_results(dataset, *self._scoring(dataset))
+            return self._scored_in_python(dataset)
         self._trained().require_same(features := inputs.features_in(field))
         settings = features.column, repr([self._setting(f"threshold{s}") for s in ("", "s")])
         twin = twins.kept(self._fitted, settings, partial(self._twin, features.column))
         return twins.transform(dataset, twin, list(self._results().values()))
+
+    def _scored_in_python(self, dataset: DataFrame) -> DataFrame:
+        self._trained().require_same(self._feature_columns(dataset)[0])
+        return with_results(dataset, *self._scoring(dataset))
 
     def _scoring(self, dataset: DataFrame) -> Scoring:
         results, (features, packed) = self._results(), self._feature_columns(dataset)

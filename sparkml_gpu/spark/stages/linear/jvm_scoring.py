@@ -1,5 +1,6 @@
 """Scores a linear model inside classic Spark's JVM."""
 
+import math
 from typing import Any
 
 from pyspark.sql import Column, functions
@@ -17,8 +18,9 @@ def margin(name: str, fitted: LinearFit) -> Column:
     coefficients = constant(jvm_vector(fitted.coefficients[0]), VECTOR)
     intercept = checks.first_term(float(fitted.intercepts[0]), name, fitted.encoding.count)
     total = intercept + call(coefficients, "dot", "double", as_object(bridge.column(name)))
-    # Dense coefficients pass on any NaN or infinity, which spares a look at each value.
-    return total + functions.nanvl(total * 0.0, checks.not_finite(name))
+    # Dense coefficients pass on any NaN or infinity, which spares a look at each value. The
+    # remainder turns an infinity into NaN, and leaves any other number as it is.
+    return functions.nanvl(total % math.inf, checks.not_finite(name))
 
 
 def binomial(name: str, fitted: LinearFit, margin_cut: float) -> Twin:
