@@ -187,6 +187,13 @@ def test_bad_input_is_named_on_the_driver(cubes, call, message):
         call(cubes)
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_no_metric_is_made_up_for_no_vectors(spark, metric):
+    empty = spark.createDataFrame([(Vectors.dense(1),)], ["x"]).limit(0)
+    with pytest.raises(InputError, match="'x' has no rows"):
+        stat.summarize(empty, "x", metric)
+
+
 def test_a_missing_gpu_is_named_on_the_driver(standin, cubes):
     with pytest.raises(DeviceError, match="no GPU was found"):
         stat.summarize(cubes, "flat", device="cuda")

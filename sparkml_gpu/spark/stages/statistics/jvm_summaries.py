@@ -22,8 +22,8 @@ def summarize_in_jvm(
 ) -> dict[str, HostArray] | None:
     """As `metric_values` of one summary. None for bad rows, which our own pass will name."""
     vector = functions.coalesce(bridge.column(name), functions.raise_error(_NULL))
-    # With no rows, the mean is an error. The count alone would be 0.
-    asked = list(dict.fromkeys([*metrics, "mean"]))
+    # With no rows, each other metric is an error. The count alone would be 0.
+    asked = list(dict.fromkeys(metrics if set(metrics) - {"count"} else ["count", "mean"]))
     try:
         [[summary]] = frame.select(Summarizer.metrics(*asked).summary(vector)).collect()
     except Exception as error:
