@@ -60,10 +60,7 @@ def _read(column: pa.Array, kind: TensorType) -> TensorBatch:
     rows = starts, offsets[1:], block_offsets, kind.block_size * (8 >> cell_ids)
     core.find_tensor_blocks(data, *rows, is_sound, label_starts, label_lengths, cell_starts)
     _require(is_sound)
-    label_offsets = offsets_from_lengths(label_lengths.ravel())
-    label_bytes = _gather(data, label_starts.ravel(), label_offsets)
-    texts = _strings(pa.large_string(), label_offsets, label_bytes)
-    labels = [texts.slice(axis * n_blocks, n_blocks) for axis in range(len(kind.mapped))]
+    labels = _labels(data, label_starts, label_lengths) if kind.mapped else []
     if (cell_ids == cell_ids[0]).all():
         values = _cells(data, cell_starts, kind.block_size, CELL_TYPES[cell_ids[0]])
     else:
@@ -87,6 +84,12 @@ def _require(is_sound: HostArray) -> None:
 
 def _listed(dimensions: Sequence[Dimension]) -> tuple[tuple[bytes, int], ...]:
     return tuple((dimension.name.encode(), dimension.size or 0) for dimension in dimensions)
+
+
+def _labels(data: HostArray, starts: HostArray, lengths: HostArray) -> list[pa.Array]:
+    (n_mapped, n_blocks), offsets = starts.shape, offsets_from_lengths(lengths.ravel())
+    texts = _strings(pa.large_string(), offsets, _gather(data, starts.ravel(), offsets))
+    return [texts.slice(axis * n_blocks, n_blocks) for axis in range(n_mapped)]
 
 
 def _cells(data: HostArray, starts: HostArray, block_size: int, cell_type: str) -> HostArray:

@@ -22,8 +22,9 @@ def narrow(numbers: HostArray, cell_type: str) -> HostArray:
     """Floats as Vespa's Java casts them, with one NaN. May return `numbers` itself."""
     with np.errstate(over="ignore", invalid="ignore"):
         cells: HostArray = numbers.astype(memory_dtype(cell_type), copy=False)
-        if (is_nan := np.isnan(cells)).any():
-            cells = np.where(is_nan, cells.dtype.type(0 if cell_type == "int8" else "nan"), cells)
+        if np.isnan(cells.max(initial=0)):  # one pass, and no array of flags
+            for_nan = cells.dtype.type(0 if cell_type == "int8" else "nan")
+            cells = np.where(np.isnan(cells), for_nan, cells)
     if cell_type == "bfloat16":
         cells = (cells.view(np.uint32) & np.uint32(0xFFFF0000)).view(np.float32)
     elif cell_type == "int8":

@@ -149,6 +149,7 @@ class _Pieces:
         n_across = min(inner.size, _MAX_LANES) if self._across else 1
         if interleaved:  # a piece has several outputs, which share lines and pages of memory
             n_across = min(walk.kept[-1].size, _INTERLEAVED_OUTPUTS)
+            n_values *= n_across if in_place and n_folds == 1 and not streamed else 1
         n_places = min(walk.n_places, n_values // n_across)
         self._places = _ranges(walk.reduced, n_places)
         self._outputs = _ranges(walk.kept, n_values // n_places)

@@ -154,7 +154,7 @@ void fold_each(const std::vector<Name>& folds, const Piece<T>& piece, const Targ
       require(states && states->length() == SLOTS<Fold>);
       require(target.first_output <= states->shape[1] - n_outputs - skip);
       Held* first = states->data + target.first_output + skip;
-      vectorised<AVX2>([&] { fold_lanes<Fold>(piece, first, states->shape[1]); });
+      vectorised([&] { fold_lanes<Fold>(piece, first, states->shape[1]); });
     });
   }
 }

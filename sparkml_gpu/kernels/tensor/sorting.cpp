@@ -56,7 +56,7 @@ void merge(Keyed from, Keyed to, i64 low, i64 middle, i64 high) {
 
 // Stable. Returns whichever of the two holds the result.
 Keyed sort_by_key(Keyed spare, Keyed sorted, i64 count) {
-  vectorised<AVX2>([&] {
+  vectorised([&] {
     for (i64 low = 0; low < count; low += FEW) {
       sort_few(spare, sorted, low, std::min(FEW, count - low));
     }
