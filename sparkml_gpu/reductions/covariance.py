@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
 from sparkml_gpu.arrays.blocks import map_arrays
+from sparkml_gpu.arrays.columns import read_matrix
 from sparkml_gpu.arrays.matrices import Matrix, SparseMatrix
 from sparkml_gpu.devices.base import DeviceArray, HostArray
 from sparkml_gpu.devices.reduction_kernels import ReductionKernels
@@ -29,6 +31,7 @@ from sparkml_gpu.reductions.trials import (
 MAX_COLUMNS = 10_000  # two triangles then have 800 MB, within Spark's default limit on a result
 
 _SPARSE_SHARE = 0.05  # of stored values, above which a dense matrix product is faster
+_VALUES_A_PRODUCT = 256  # in a block, to outweigh merging its products
 _MILD_MEAN = 100  # mean² / variance, up to which uncentred sums lose two digits at most
 _CONSTANT_VARIANCE = 1e-12  # MLlib's limit
 
@@ -44,7 +47,13 @@ class Covarying(Aggregation):
     def partials(
         self, kernels: ReductionKernels, batches: Batches, partition: int
     ) -> Iterator[Partial]:
-        return self.of_matrices(kernels, matrices(batches, self.name, BLOCK_VALUES))
+        batches = filter(len, batches)
+        if (first := next(batches, None)) is None:
+            return iter(())
+        # Narrow rows have little to merge, so their blocks may stay in the cache.
+        width = read_matrix(first["rows"], self.name).n_columns
+        size = min(BLOCK_VALUES, max(kernels.block_values, _VALUES_A_PRODUCT * width**2))
+        return self.of_matrices(kernels, matrices(chain([first], batches), self.name, size))
 
     def of_matrices(self, kernels: ReductionKernels, blocks: Iterable[Matrix]) -> Iterator[Partial]:
         for matrix in blocks:
@@ -110,7 +119,7 @@ def principal_components(name: str, covariance: HostArray, k: int) -> tuple[Host
 def _of_dense(kernels: ReductionKernels, block: HostArray) -> Partial:
     with np.errstate(invalid="ignore", over="ignore"):
         x = kernels.device.to_device(block).astype(np.float64, copy=False)
-        origin = x.mean(axis=0)  # not our kernel, which a new worker takes a second to load
+        origin = x.mean(axis=0)
         centred = x - origin
         return _partial(kernels, len(x), origin, centred.mean(axis=0), centred.T @ centred)
 
