@@ -101,11 +101,11 @@ class FittedModel(GroupModel, FittedMethods[F]):
         return twins.transform(dataset, twin, list(self._results().values()))
 
     def _scored_in_python(self, dataset: DataFrame) -> DataFrame:
-        self._trained().require_same(self._feature_columns(dataset)[0])
         return with_results(dataset, *self._scoring(dataset))
 
     def _scoring(self, dataset: DataFrame) -> Scoring:
         results, (features, packed) = self._results(), self._feature_columns(dataset)
+        self._trained().require_same(features)
         score = partial(
             _score, self._fitted_class, self._dump_data(), self._values(), list(results)
         )
