@@ -88,7 +88,8 @@ libraries = $(if $(filter floors,$(1)),$(FLOORS),'pyspark$(patsubst %,==%.*,$(fi
 test-versions: $(VERSIONS:%=build/versions/%/.installed) | need-java
 	for pair in $(VERSIONS); do build/versions/$$pair/bin/python -m pytest -q -m '' \
 		tests/spark/test_every_stage.py tests/spark/test_saving.py tests/spark/run/test_worker_groups.py \
-		tests/spark/run/test_row_sources.py -k 'not tuned_alone' || exit; done
+		tests/spark/run/test_row_sources.py tests/spark/run/test_row_places.py \
+		-k 'not tuned_alone' || exit; done
 
 # The whole suite on the oldest libraries, but for Spark Connect and NVRTC, which need newer ones.
 .PHONY: test-floors

@@ -44,7 +44,7 @@ def with_results(
 ) -> DataFrame:
     """In one pass over the rows. A result with an empty name is left out.
 
-    Given the `features` that `packed` starts with, it sees through an assembler.
+    Given the `features` that `packed` starts with, it sees through an assembler, or to the files.
     """
     wanted = [at for at, result in enumerate(results) if result.name]
     results = [results[at] for at in wanted]
@@ -67,13 +67,13 @@ def with_results(
             vector(functions.slice(numbers, at + 1, size)) if size else numbers[at]
             for at, (_, size, _) in zip(starts, results, strict=False)
         ]
-    sent = (
-        Selection.of_features(frame, features, packed).sent() if features else Sent(frame, packed)
-    )
+    sent = Sent(frame, packed)
+    if features:
+        sent = Selection.of_features(frame, features, packed).sent_for_scoring(width)
     field, task = StructField(scratch, kind), partial(written, sent.unpack, compute, wanted, write)
     scored = compat.with_batch_column(sent.frame, field, task, sent.packed, width, is_plain=True)
     added = (named(column, result) for column, result in zip(columns, results, strict=True))
-    return scored.select("*", *added).drop(scratch, *filter(None, [sent.cells]))
+    return scored.select("*", *added).drop(scratch, *sent.added)
 
 
 def named(column: Column, result: Result) -> Column:

@@ -137,7 +137,7 @@ class BridgeSource:
         sent = selection.sent()
         self._frame, self._width, self._is_keyed = sent.frame.select(*sent.packed), width, is_keyed
         self._read = partial(_read_sent, sent.unpack)
-        form = " as the assembler's columns" if sent.cells else ""
+        form = " as the assembler's columns" if sent.added else ""
         self.description = f"sent by Spark{form}, because {reason}"
 
     @property

@@ -10,8 +10,6 @@ from pyspark.sql import DataFrame
 from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.spark.session import catalyst, classic
 
-_LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
-
 
 class Cells(NamedTuple):
     frame: DataFrame  # with one more column
@@ -45,10 +43,10 @@ class _Rewriting:
         cached = classic.of_plan(self._frame, node)._jdf.queryExecution().withCachedData()
         wanted = node.output().apply(place)
         while True:
-            kind = catalyst.class_of(node).removeprefix(_LOGICAL)
-            if kind not in ("Project", "Filter", "SubqueryAlias"):
+            kind = catalyst.class_of(node).removeprefix(catalyst.LOGICAL)
+            if kind not in catalyst.ROW_BY_ROW:
                 return None
-            if catalyst.class_of(cached) != _LOGICAL + kind:
+            if catalyst.class_of(cached) != catalyst.LOGICAL + kind:
                 return None
             above.append((node, kind))
             if kind == "Project":

@@ -11,6 +11,8 @@ import pyspark
 from sparkml_gpu.errors import NotPlainError
 
 EXPRESSIONS = "org.apache.spark.sql.catalyst.expressions."
+LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
+ROW_BY_ROW = "Project", "Filter", "SubqueryAlias"  # logical steps that keep the order of rows
 _ASSEMBLER = "org.apache.spark.ml.feature.VectorAssembler$$Lambda"
 _ATTRIBUTE = re.compile(r"(?P<name>.*)#(?P<id>\d+)L?", re.DOTALL)
 

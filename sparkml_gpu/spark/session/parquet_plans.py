@@ -35,7 +35,7 @@ _OTHER_READINGS = (
 _MOST_FILES = 20_000  # each costs the driver several calls to the JVM
 
 
-def direct_scan(frame: DataFrame, may_narrow: bool) -> Scan:
+def direct_scan(frame: DataFrame, may_narrow: bool, most_files: int = _MOST_FILES) -> Scan:
     """The same rows as `frame`, on classic Spark. If there is any doubt, `NotPlainError`.
 
     `may_narrow` lets an assembler's vectors have float32 values.
@@ -56,7 +56,7 @@ def direct_scan(frame: DataFrame, may_narrow: bool) -> Scan:
             else:
                 steps.insert(0, Keep(translator.one(node.condition())))
             node = child
-        return _scan(frame, node, steps)
+        return _scan(frame, node, steps, most_files)
     except (Py4JError, PySparkException, pa.ArrowException) as error:
         raise NotPlainError(f"its plan could not be read ({error})".splitlines()[0]) from error
 
@@ -91,7 +91,7 @@ def _require_plain_files(relation: Any) -> None:
             raise NotPlainError(f"Spark reads the input with {name.rpartition('.')[2]}")
 
 
-def _scan(frame: DataFrame, node: Any, steps: list[Step]) -> Scan:
+def _scan(frame: DataFrame, node: Any, steps: list[Step], most_files: int) -> Scan:
     relation, settings = node.relation(), frame.sparkSession.conf
     _require_plain_files(relation)  # again, since an extension may have rewritten the plan
     for option in catalyst.texts(relation.options().keys()):
@@ -103,7 +103,7 @@ def _scan(frame: DataFrame, node: Any, steps: list[Step]) -> Scan:
     stored, partitioned = _schema(node.requiredSchema()), _schema(relation.partitionSchema())
     if node.output().size() != len(stored) + len(partitioned):
         raise NotPlainError("the plan reads the files' metadata")
-    files = _files(node, partitioned)
+    files = _files(node, partitioned, most_files)
     return Scan(
         files, stored, steps, frame.columns, _is_on(settings.get("spark.sql.caseSensitive"))
     )
@@ -122,7 +122,7 @@ def _schema(struct: Any) -> pa.Schema:
     return pa.schema([(field["name"], arrow_type(field["type"])) for field in fields])
 
 
-def _files(node: Any, partitioned: pa.Schema) -> list[File]:
+def _files(node: Any, partitioned: pa.Schema, most_files: int) -> list[File]:
     """From the listing that Spark made with the DataFrame, less the partitions that it skips."""
     relation, files = node.relation(), list[File]()
     index, fields = relation.location(), list(relation.partitionSchema().fields())
@@ -134,8 +134,8 @@ def _files(node: Any, partitioned: pa.Schema) -> list[File]:
             scalar(folder.values().get(at, field.dataType()), kind)
             for at, (field, kind) in enumerate(zip(fields, partitioned.types, strict=True))
         ]
-        if len(files) + folder.files().size() > _MOST_FILES:
-            raise NotPlainError(f"there are over {_MOST_FILES:,} files")
+        if len(files) + folder.files().size() > most_files:
+            raise NotPlainError(f"there are over {most_files:,} files")
         for each in catalyst.items(folder.files()):
             path = each.getPath().toUri().getPath()
             files.append(File(path, each.getLen(), each.getModificationTime(), values))

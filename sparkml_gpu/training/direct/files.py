@@ -18,6 +18,7 @@ _BATCH_VALUES = 1 << 20
 _FEWEST_BATCH_ROWS = 256
 # Before 1582-10-15 and 1900-01-01, Spark may convert from the calendar of its old releases.
 _FIRST_DAY, _FIRST_MICROSECOND = -141_427, -2_208_988_800_000_000
+_CODECS = "UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"
 _SIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64()}
 
 
@@ -81,6 +82,20 @@ class Footer:
             if max(start, 0) < min(stop, count):
                 yield Piece(self, group, max(start, 0), min(stop, count))
             start, stop = start - count, stop - count
+
+    def piece_from(self, row: int) -> Piece:
+        """From this row of the file to the end of its row group."""
+        for piece in self.pieces(0, self._file.size):
+            if row < piece.stop:
+                return piece._replace(start=row)
+            row -= piece.stop
+        raise NotPlainError(f"{self._file.path} has fewer rows than Spark found")
+
+    def require_known_codecs(self) -> None:
+        """Arrow lacks LZO, and guesses at Hadoop's framing of LZ4."""
+        for leaf in self._leaves if self._metadata.num_row_groups else ():
+            if (codec := self._metadata.row_group(0).column(leaf).compression) not in _CODECS:
+                raise NotPlainError(f"{self._file.path} is compressed with {codec}")
 
     def read(self, piece: Piece, only: Collection[int] | None = None) -> Iterator[Table]:
         """The schema's columns and then the partition values. Those not in `only` are null."""

@@ -20,6 +20,10 @@ from sparkml_gpu.training.assembling import as_vectors
 _EXACT_AS_FLOAT = (pa.bool_(), pa.int8(), pa.int16(), pa.float32())
 
 
+class RefusedCellError(NotPlainError):
+    """Spark's own assembler would fail on these rows."""
+
+
 class Table(NamedTuple):
     columns: Sequence[pa.Array]
     n_rows: int
@@ -41,6 +45,15 @@ class Select(NamedTuple):
 
     def apply(self, table: Table) -> Table:
         return Table([evaluate(each, table) for each in self.columns], table.n_rows)
+
+    @property
+    def places(self) -> set[int]:
+        return {part for each in self.columns for part in _parts(each) if isinstance(part, int)}
+
+    @property
+    def may_overflow(self) -> bool:
+        calls = (part for each in self.columns for part in _parts(each) if isinstance(part, Call))
+        return any(call.function is cast and pa.types.is_integer(call.options[0]) for call in calls)
 
 
 class Keep(NamedTuple):
@@ -135,7 +148,7 @@ def assemble(
     is_narrow = may_narrow and all(each.type in _EXACT_AS_FLOAT for each in columns)
     cells = _side_by_side(pa.float32() if is_narrow else pa.float64(), columns)
     if not keeps_invalid and np.isnan(cells.min(initial=0)):
-        raise NotPlainError("the VectorAssembler meets a null or NaN")
+        raise RefusedCellError("the VectorAssembler meets a null or NaN")
     return as_vectors(cells, dense_from)
 
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.ranking import BoostedTreesRanker
 from sparkml_gpu.regression import BoostedTreesRegressor, LinearRegression
 from sparkml_gpu.spark.columns.selections import Selection
+from sparkml_gpu.spark.session import row_places
 from sparkml_gpu.spark.session.parquet_plans import direct_scan
 from sparkml_gpu.training.features import NUMBERS_FIELD
 from tests.support import parquet_plans
@@ -50,10 +51,14 @@ def _assert_same_rows(estimator, frame, rng):
     selection = Selection.of_features(frame, columns.features, packed)
     wanted = _counted(selection.plain()._collect_as_arrow())
     ways = set()
-    if (sent := selection.sent()).cells:
+    if (sent := selection.sent()).added:
         ways.add("cells")
         cells = sent.frame.select(*sent.packed)._collect_as_arrow()
         assert _counted(sent.unpack(cells)) == wanted
+    with patch.object(row_places, "_FEWEST_BYTES", 0):
+        if (sent := selection.sent_for_scoring(width=1000)).added[1:]:
+            places = sent.frame.select(*sent.packed)._collect_as_arrow()
+            assert _counted(sent.unpack(places)) == wanted
     size, threads = map(int, rng.integers(1, 6, 2))
     try:
         scan = direct_scan(selection.plain(), may_narrow=True)
