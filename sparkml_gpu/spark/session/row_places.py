@@ -1,10 +1,13 @@
 """Lets a transform's tasks read Parquet themselves, while Spark chooses the rows."""
 
+import shutil
+import sys
+from pathlib import Path
 from uuid import uuid4
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, SparkSession
 
 from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.spark.session import catalyst, classic
@@ -17,9 +20,8 @@ _MOST_FILES = 500  # `transform` opens each
 
 def columns(frame: DataFrame) -> dict[str, Column]:
     """Each row's place, by new names, or `NotPlainError`."""
-    # Only on a local master can the driver tell that a task will be able to open the files.
-    if not classic.is_classic(frame) or not classic.is_local(frame.sparkSession):
-        raise NotPlainError("the master is not local")
+    if not classic.is_classic(frame) or not _tasks_are_like_the_driver(frame.sparkSession):
+        raise NotPlainError("the driver cannot tell whether a task could read the files")
     try:
         plan = node = frame._jdf.queryExecution().analyzed()
         while catalyst.class_of(node).removeprefix(catalyst.LOGICAL) in catalyst.ROW_BY_ROW:
@@ -38,3 +40,9 @@ def columns(frame: DataFrame) -> dict[str, Column]:
 def lookup(rows: DataFrame, may_narrow: bool) -> Lookup:
     """What finds these columns by those places, or `NotPlainError`."""
     return Lookup.of(direct_scan(rows, may_narrow, _MOST_FILES))
+
+
+def _tasks_are_like_the_driver(spark: SparkSession) -> bool:
+    """With the same access to files, and the same PyArrow."""
+    python = Path(shutil.which(spark.sparkContext.pythonExec) or "")
+    return python.parent == Path(sys.executable).parent and classic.is_local(spark)

@@ -9,6 +9,7 @@ from pyspark.sql import Window
 from pyspark.sql import functions as F
 
 from sparkml_gpu.classification import BoostedTreesClassifier
+from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.regression import LinearRegression
 from sparkml_gpu.spark.session import row_places
 from tests.support.parquet_plans import settings_of
@@ -145,3 +146,10 @@ def test_the_assembler_refuses_a_null(model, table):
     scored = model.transform(_assembled(table, ["gappy", *NAMES[1:]])).select("prediction")
     with pytest.raises(Exception, match="null or NaN, from column 'gappy'"):
         scored.collect()
+
+
+def test_tasks_of_another_python_get_their_rows_from_spark(spark, table, monkeypatch):
+    assert len(row_places.columns(table)) == 3
+    monkeypatch.setattr(spark.sparkContext, "pythonExec", "/bin/sh")
+    with pytest.raises(NotPlainError, match="cannot tell"):
+        row_places.columns(table)
