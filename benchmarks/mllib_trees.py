@@ -1,7 +1,7 @@
 """The estimators with MLlib's names beside MLlib, and exact trees beside scikit-learn.
 
-On the standard features, with the workers that we choose. Times are medians of three warm fits,
-but a rival that takes over 30 s fits once.
+On the standard features, with the workers that we choose. After a first fit each, times are medians
+of three in turns, but a rival that takes over 45 s fits only that once.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from benchmarks import workloads
 from benchmarks.harness import alternating, local_spark, score_all, standard_frame, timed
 from sparkml_gpu import classification
 
+LONG_SECONDS = 45
 TREE, GBT, FOREST = "DecisionTreeClassifier", "GBTClassifier", "RandomForestClassifier"
 CASES = {  # rows, estimator, Params
     "tree": (1_000_000, TREE, {"maxDepth": 10, "maxBins": 128}),
@@ -46,14 +47,18 @@ def compare(case, frames, test, few):
     n_rows, name, params = CASES[case]
     training, estimator = frames(n_rows), getattr(classification, name)(**params, device="cpu")
     estimator.fit(few)
-    seconds, models = alternating({"ours": partial(estimator.fit, training)}, 3)
+    fits = {"ours": partial(estimator.fit, training)}
     if case == "exact":
+        seconds, models = alternating(fits, 3)
         rival, (rival_seconds, rival_auc) = "scikit-learn", scikit_learn()
     else:
         getattr(stock, name)(maxDepth=3).fit(few)
-        fits = {"MLlib": partial(getattr(stock, name)(**params).fit, training)}
-        rival, (theirs, fitted) = "MLlib", alternating(fits, 3, long_seconds=30)
-        rival_seconds, rival_auc = theirs[rival], auc(fitted[rival], test)
+        fits["MLlib"] = partial(getattr(stock, name)(**params).fit, training)
+        seconds, models = alternating(fits, 1)
+        if seconds["MLlib"] >= LONG_SECONDS:
+            del fits["MLlib"]
+        seconds |= alternating(fits, 3)[0]
+        rival, rival_seconds, rival_auc = "MLlib", seconds["MLlib"], auc(models["MLlib"], test)
     print(
         f"{case:13} ours {seconds['ours']:6.2f} s, AUC {auc(models['ours'], test):.4f}; "
         f"{rival} {rival_seconds:6.1f} s, AUC {rival_auc:.4f}; "
@@ -61,9 +66,7 @@ def compare(case, frames, test, few):
         flush=True,
     )
     if case == "forest":
-        scores = {
-            side: partial(score_all, each, training) for side, each in (models | fitted).items()
-        }
+        scores = {side: partial(score_all, each, training) for side, each in models.items()}
         ours, theirs = alternating(scores, 3)[0].values()
         print(f"  scoring: ours {ours:.2f} s; MLlib {theirs:.1f} s; {theirs / ours:.1f}x as fast")
 

@@ -9,12 +9,15 @@ from sparkml_gpu.training.one_hot import MAX_VALUE
 
 
 def of_size(name: str, width: int) -> Column:
-    """The vector, which may be null, or an error if it has another size."""
+    """The vector, which may be null, or an error if it has another size.
+
+    With a width of 0 any will do, and the error only makes the expression look costly to Spark.
+    """
     vector = bridge.column(name)
     fields = functions.unwrap_udt(vector)
     size = functions.greatest(fields["size"], functions.array_size(fields["values"]))
     error = functions.raise_error(_wrong_size(name, size, width))
-    return functions.when(size != width, error).otherwise(vector)
+    return functions.when(size != width if width else size < 0, error).otherwise(vector)
 
 
 def finite(name: str, width: int) -> Column:

@@ -12,7 +12,7 @@ from sparkml_gpu.spark.columns import bridge
 from sparkml_gpu.spark.columns.results import Result, named
 from sparkml_gpu.spark.session import classic, compat, fences, jvm_calls
 
-_VALUE = f"twin_{uuid4().hex}"
+_VALUE, _UNFENCED = (f"twin_{uuid4().hex}" for _ in range(2))
 
 
 class Twin(NamedTuple):
@@ -52,7 +52,7 @@ def transform(frame: DataFrame, twin: Twin, results: Sequence[Result]) -> DataFr
     is_fenced = twin.needs_fence or compat.copies_costly_steps_into_filters(frame.sparkSession)
     if not (is_fenced or twin.results):
         return frame.select("*", *wanted([twin.value]))
-    found = frame.withColumn(_VALUE, twin.value)
-    if is_fenced:
-        found = fences.kept_once(found, _VALUE)
-    return found.select("*", *wanted(twin.results or [value()])).drop(_VALUE)
+    found = frame.withColumn(_UNFENCED if is_fenced else _VALUE, twin.value)
+    if is_fenced:  # not around the expression, whose terms would then share nothing
+        found = fences.with_column_once(found, _VALUE, bridge.column(_UNFENCED))
+    return found.select("*", *wanted(twin.results or [value()])).drop(_VALUE, _UNFENCED)

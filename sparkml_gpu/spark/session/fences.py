@@ -15,13 +15,6 @@ def with_column_once(frame: DataFrame, name: str, value: Column) -> DataFrame:
     return frame.unpivot(["*"], [value.alias("value")], label, name).drop(label)
 
 
-def kept_once(frame: DataFrame, name: str) -> DataFrame:
-    """The same frame, whose column of this plain `name` no later step computes again."""
-    once = f"once_{uuid4().hex}"
-    fenced = with_column_once(frame, once, functions.col(name))
-    return fenced.withColumn(name, functions.col(once)).drop(once)
-
-
 def as_rows(frame: DataFrame) -> DataFrame:
     """The same frame, which the next step cannot take as the columnar batches of a scan."""
     name = f"nothing_{uuid4().hex}"

@@ -89,10 +89,9 @@ class VectorTransformer(VectorParams, Transformer):
         )
 
     def _twin(self, name: str) -> twins.Twin:
-        function, width = constant(self._jvm_function(), FUNCTION), self._input_width()
-        given = as_object(checks.of_size(name, width) if width else bridge.column(name))
-        # Only the check of its size makes a call look costly to Spark.
-        return twins.Twin(as_column(call(function, "apply", VECTOR, given)), needs_fence=not width)
+        function = constant(self._jvm_function(), FUNCTION)
+        given = as_object(checks.of_size(name, self._input_width()))
+        return twins.Twin(as_column(call(function, "apply", VECTOR, given)))
 
     def _through_python(
         self, dataset: DataFrame, field: StructField, vector_map: VectorMap
