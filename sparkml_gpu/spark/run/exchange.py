@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
 
 from pyspark.sql import DataFrame
 
@@ -17,6 +16,7 @@ from sparkml_gpu.spark.run import outcomes
 from sparkml_gpu.spark.run.row_sources import RowSource, over_rows
 from sparkml_gpu.spark.run.tasks import on_device, task_partition
 from sparkml_gpu.spark.session import classic
+from sparkml_gpu.spark.session.batch_limits import byte_limit
 from sparkml_gpu.spark.session.compat import default_parallelism
 
 _FAN_IN = 32  # partials that one task merges
@@ -25,7 +25,6 @@ _LARGE_DRIVER_PARTIALS = 2
 
 # Rows of 1,000 values cross in a third less time than in Spark's batches of 64 MiB.
 _BATCH_BYTES = 8 << 20
-_BATCH_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch"
 
 Step = Callable[[ReductionKernels, Keyed], Keyed]
 
@@ -74,7 +73,7 @@ class Exchange:
 
     def collect(self) -> list[Partial]:
         """In the order of their keys."""
-        with _small_batches(self.frame):
+        with byte_limit(self.frame, _BATCH_BYTES):
             rows = sorted(self.frame.collect(), key=lambda row: row["key"])
         return [unpack(data) for _, data in outcomes.opened((key, data) for key, data in rows)]
 
@@ -113,21 +112,6 @@ def aggregate(
 def one_total(aggregation: Aggregation, partials: Iterable[Partial]) -> Keyed:
     if (total := aggregation.total(partials)) is not None:
         yield task_partition(), total
-
-
-@contextmanager
-def _small_batches(frame: DataFrame) -> Iterator[None]:
-    """For this thread's jobs only. Spark puts a session's own setting before it."""
-    if not classic.is_classic(frame):
-        yield
-        return
-    context = frame.sparkSession.sparkContext
-    before: Any = context.getLocalProperty(_BATCH_LIMIT)
-    context.setLocalProperty(_BATCH_LIMIT, before or str(_BATCH_BYTES))
-    try:
-        yield
-    finally:
-        context.setLocalProperty(_BATCH_LIMIT, before)
 
 
 def _mapped(

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.spark.columns.selections import SOURCE_SETTING, Selection, Unpack, is_bridge_forced
 from sparkml_gpu.spark.session import classic, connect
-from sparkml_gpu.spark.session.batch_limits import bounded
+from sparkml_gpu.spark.session.batch_limits import bounded, uncounted_bytes
 from sparkml_gpu.spark.session.parquet_plans import direct_scan
 from sparkml_gpu.training.direct.scans import Scan
 from sparkml_gpu.training.intake import KEY_FIELD
@@ -69,7 +69,8 @@ def over_rows(
         return _logged(action, DirectSource(selection, is_keyed))
     except NotPlainError as error:
         reason = str(error)
-    return _logged(action, BridgeSource(selection, reason, width, is_keyed))
+    with uncounted_bytes(selection.frame, width):
+        return _logged(action, BridgeSource(selection, reason, width, is_keyed))
 
 
 def direct_bytes(selection: Selection) -> int:

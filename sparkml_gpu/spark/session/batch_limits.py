@@ -1,16 +1,21 @@
-"""Bounds the bytes of an Arrow batch on Spark 3.5, which counts only its rows.
+"""Bounds the bytes of an Arrow batch by the width of its rows.
 
-The count is a setting of the session, so wide rows are sent from a copy of the session.
+Spark 3.5 counts only rows. That count is a setting of the session, so wide rows are sent from a
+copy of the session. Later ones add up the bytes after each row, which narrow rows can do without.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from pyspark.sql import DataFrame
 
-from sparkml_gpu.spark.session import classic
+from sparkml_gpu.spark.session import catalyst, classic
 
 _ROW_LIMIT = "spark.sql.execution.arrow.maxRecordsPerBatch"
+_BYTE_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch"
+_DEFAULT_BYTE_LIMIT, _NO_LIMIT = 64 << 20, 2**31 - 1
+_ENTRY_BYTES = 12  # of a sparse vector
 _BATCH_BYTES = 256 << 20
 _SPARSE_WIDTH = 1 << 18  # from here on, a width tells nothing of a row's bytes
 _ROWS_OF_UNKNOWN_SIZE = 1000
@@ -41,6 +46,41 @@ def apply_bounded(
     plans = getattr(getattr(_sql_package(frame).execution, "LogicalRDD$"), "MODULE$")
     fixed = plans.fromDataset(result.queryExecution().toRdd(), result, False)
     return classic.of_plan(frame, fixed)
+
+
+@contextmanager
+def byte_limit(frame: DataFrame, n_bytes: int) -> Iterator[None]:
+    """For this thread's jobs only. Spark puts a session's own setting before it."""
+    if not classic.is_classic(frame):
+        yield
+        return
+    context = frame.sparkSession.sparkContext
+    before: Any = context.getLocalProperty(_BYTE_LIMIT)
+    context.setLocalProperty(_BYTE_LIMIT, before or str(n_bytes))
+    try:
+        yield
+    finally:
+        context.setLocalProperty(_BYTE_LIMIT, before)
+
+
+def uncounted_bytes(frame: DataFrame, width: int) -> AbstractContextManager[None]:
+    """For an action on rows of `width` numbers. Counting is half of Spark's time to send few."""
+    return byte_limit(frame, _NO_LIMIT) if _needs_no_byte_limit(frame, width) else nullcontext()
+
+
+def _needs_no_byte_limit(frame: DataFrame, width: int) -> bool:
+    """A UDF of the caller's in the same job needs it, since its rows may be of any size."""
+    if classic.is_spark_3() or not classic.is_classic(frame):
+        return False
+    if not 0 < _ENTRY_BYTES * width * _row_limit(frame) <= _DEFAULT_BYTE_LIMIT:
+        return False
+    plan = frame._jdf.queryExecution().analyzed()
+    if plan.containsPattern(_sql_package(frame).catalyst.trees.TreePattern.PYTHON_UDF()):
+        return False
+    return all(  # an RDD may hide one
+        catalyst.short_name(leaf) != "LogicalRDD" or leaf.rdd().isCheckpointed()
+        for leaf in catalyst.items(plan.collectLeaves())
+    )
 
 
 def declared_width(frame: DataFrame) -> int:
