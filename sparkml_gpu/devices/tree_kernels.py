@@ -51,12 +51,17 @@ class TreeKernels(Kernels):
 
     @abstractmethod
     def gradients(
-        self, loss: Loss, targets: Targets, output: int, pairs: DeviceArray | None, moments: bool
+        self,
+        loss: Loss,
+        targets: Targets,
+        output: int,
+        pairs: DeviceArray | None,
+        moments: DeviceArray | None = None,
     ) -> DeviceArray:
-        """Writes float64 bits to `pairs`: (gradient, hessian), or (1, weight * slope**2).
+        """Writes float64 bits: (gradient, hessian) to `pairs`, (1, weight * slope**2) to `moments`.
 
-        Returns three tallies: of both magnitudes and, for output 0 without `moments`, of the
-        weighted losses.
+        Returns tallies: of both magnitudes of the pairs, of the weighted losses for output 0, and
+        of any moments.
         """
 
     @abstractmethod

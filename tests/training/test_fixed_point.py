@@ -23,7 +23,7 @@ def test_sums_cannot_overflow_and_keep_their_digits(device, rows):
     rows_on_device = map(device.to_device, (labels, weights, np.zeros((1, len(rows)))))
     targets = Targets(*rows_on_device, None, device.empty(0, np.float64))
     pairs = device.empty((len(rows), 2), np.int64)
-    tallies = device.to_host(kernels.gradients(SQUARED.formula, targets, 0, pairs, False))[:2]
+    tallies = device.to_host(kernels.gradients(SQUARED.formula, targets, 0, pairs))[:2]
     exact = np.column_stack([-labels * weights, weights])
     totals = [fixed_point.Magnitude.of_tally(tally).total for tally in tallies]
     assert totals == pytest.approx(np.abs(exact).sum(axis=0), rel=2**-26)

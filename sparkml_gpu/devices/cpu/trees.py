@@ -86,9 +86,14 @@ class CpuTreeKernels(TreeKernels):
         core.bin_sparse(self._threads, raw.values, raw.indices, layout.host, cells)
 
     def gradients(
-        self, loss: Loss, targets: Targets, output: int, pairs: HostArray | None, moments: bool
+        self,
+        loss: Loss,
+        targets: Targets,
+        output: int,
+        pairs: HostArray | None,
+        moments: HostArray | None = None,
     ) -> HostArray:
-        tallies = np.zeros((3, TALLY_SLOTS), np.int64)
+        tallies = np.zeros((3 + (moments is not None), TALLY_SLOTS), np.int64)
         core.gradients(self._threads, *loss, targets, output, pairs, moments, tallies)
         return tallies
 

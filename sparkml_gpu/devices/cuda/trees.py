@@ -128,16 +128,27 @@ class CudaTreeKernels(TreeKernels):
         )
 
     def gradients(
-        self, loss: Loss, targets: Targets, output: int, pairs: DeviceArray | None, moments: bool
+        self,
+        loss: Loss,
+        targets: Targets,
+        output: int,
+        pairs: DeviceArray | None,
+        moments: DeviceArray | None = None,
     ) -> DeviceArray:
-        tallies = self.device.zeros((3, TALLY_SLOTS), int64)
+        tallies = self.device.zeros((3 + (moments is not None), TALLY_SLOTS), int64)
         n_outputs, n_rows = targets.margins.shape
-        self.device.launch_combining(
-            n_rows,
-            _kernel("gradients", "gradients"),
-            *(int32(loss.code), float64(loss.parameter), *targets, int64(n_rows)),
-            *(int32(n_outputs), int32(output), pairs, np.bool_(moments), tallies),
-        )
+
+        def launch(target: DeviceArray | None, of_moments: bool, own: DeviceArray) -> None:
+            self.device.launch_combining(
+                n_rows,
+                _kernel("gradients", "gradients"),
+                *(int32(loss.code), float64(loss.parameter), *targets, int64(n_rows)),
+                *(int32(n_outputs), int32(output), target, np.bool_(of_moments), own),
+            )
+
+        launch(pairs, False, tallies)
+        if moments is not None:  # a fourth tally would not fit in a block's shared memory
+            launch(moments, True, tallies[3])
         return tallies
 
     def sum_digits(

@@ -48,10 +48,10 @@ struct Tally {
 };
 
 struct Room {
-  Entries gradients, hessians, losses;
-  double shifted[TILE_ROWS], terms[TILE_ROWS];
+  Entries gradients, hessians, losses, moments;
+  double shifted[TILE_ROWS], terms[TILE_ROWS], squares[TILE_ROWS];
   i64 unwanted_pairs[2 * TILE_ROWS];
-  Tally tallies[3];
+  Tally tallies[4];
 };
 
 // Some rows of one output.
@@ -61,28 +61,21 @@ struct Tile {
   i64* pairs;
   Room& room;
 
-  FORMULA void write(i32 i, const Derivatives& found, bool moments) const {
-    const Weighted own = weighted(found.slope, found.curvature, weights[i], moments);
+  FORMULA void write(i32 i, const Derivatives& found) const {
+    const Weighted own = weighted(found, weights[i]);
     pairs[2 * i] = bits_of(own.gradient), pairs[2 * i + 1] = bits_of(own.hessian);
     room.gradients.set(i, own.gradient), room.hessians.set(i, own.hessian);
+    room.squares[i] = own.moment;
   }
 };
 
 template <int CODE>
-void derive(double parameter, bool moments, const Tile& given) {
-  if (moments) {
-    return vectorised([tile = given, parameter] {
-#pragma GCC ivdep
-      for (i32 i = 0; i < tile.height; ++i) {
-        tile.write(i, derivatives(CODE, parameter, tile.labels[i], tile.margins[i]), true);
-      }
-    });
-  }
+void derive(double parameter, const Tile& given) {
   vectorised([tile = given, parameter] {
 #pragma GCC ivdep
     for (i32 i = 0; i < tile.height; ++i) {
       const Derivatives found = derivatives(CODE, parameter, tile.labels[i], tile.margins[i]);
-      tile.write(i, found, false), tile.room.terms[i] = found.term;
+      tile.write(i, found), tile.room.terms[i] = found.term;
     }
 #pragma GCC ivdep
     for (i32 i = 0; i < tile.height; ++i) {
@@ -128,22 +121,32 @@ void derive_softmax(const Targets& targets, i64 output, i64 top, const Tile& til
   vectorised([tile, log_sums, own = double(output)] {
 #pragma GCC ivdep
     for (i32 i = 0; i < tile.height; ++i) {
-      tile.write(i, softmax_derivatives(tile.labels[i] == own, tile.margins[i], log_sums[i]),
-                 false);
+      tile.write(i, softmax_derivatives(tile.labels[i] == own, tile.margins[i], log_sums[i]));
     }
   });
 }
 
+void write_moments(Room& room, i32 height, i64* moments) {
+  vectorised([&room, height, moments] {
+#pragma GCC ivdep
+    for (i32 i = 0; i < height; ++i) {
+      moments[2 * i] = bits_of(1.0), moments[2 * i + 1] = bits_of(room.squares[i]);
+      room.moments.set(i, room.squares[i]);
+    }
+  });
+  room.tallies[3].add(room.moments, height);
+}
+
 void gradients(Threads threads, i64 code, double parameter, Targets targets, i64 output,
-               Maybe<i64, 2> pairs, bool moments, Array<i64, 2> tallies) {
+               Maybe<i64, 2> pairs, Maybe<i64, 2> moments, Array<i64, 2> tallies) {
   static constexpr auto derivers = for_each_loss(std::make_integer_sequence<int, N_LOSSES>());
   const i64 n_rows = targets.labels.size();
   require(0 <= code && code < N_LOSSES && 0 <= output && output < targets.margins.length());
   require(targets.weights.size() == n_rows && targets.margins.shape[1] == n_rows);
   require((!targets.offsets || targets.offsets->size() == n_rows) &&
-          (!pairs || pairs->has_shape(n_rows, 2)));
-  require((code != SOFTMAX || (targets.log_sums.size() == n_rows && !moments)) &&
-          tallies.has_shape(3, TALLY_SLOTS));
+          (!pairs || pairs->has_shape(n_rows, 2)) && (!moments || moments->has_shape(n_rows, 2)));
+  require((code != SOFTMAX || targets.log_sums.size() == n_rows) &&
+          tallies.has_shape(moments ? 4 : 3, TALLY_SLOTS));
   threads = threads.at_most(n_rows / grain());
   std::vector<Room> rooms(threads.count);
   threads.spread(n_rows, grain(), [&](i64 start, i64 stop, i64 thread) {
@@ -161,15 +164,16 @@ void gradients(Threads threads, i64 code, double parameter, Targets targets, i64
                       pairs ? (*pairs)[top].data : room.unwanted_pairs,
                       room};
       code == SOFTMAX ? derive_softmax(targets, output, top, tile)
-                      : derivers[code](parameter, moments, tile);
+                      : derivers[code](parameter, tile);
       if (pairs) {
         room.tallies[0].add(room.gradients, height), room.tallies[1].add(room.hessians, height);
       }
-      if (output == 0 && !moments) room.tallies[2].add(room.losses, height);
+      if (output == 0) room.tallies[2].add(room.losses, height);
+      if (moments) write_moments(room, height, (*moments)[top].data);
     }
   });
   for (const Room& room : rooms) {
-    for (int i = 0; i < 3; ++i) room.tallies[i].add_to(tallies[i].data);
+    for (i64 i = 0; i < tallies.length(); ++i) room.tallies[i].add_to(tallies[i].data);
   }
 }
 

@@ -35,7 +35,8 @@ __device__ inline double log_sum_of(const double* margins, i64 n_rows, i32 n_out
   return largest + portable_log(sum);
 }
 
-// Its three tallies take 48 KiB, so a T4 runs one block at a time, which must fill it.
+// Its three tallies take 48 KiB, so a T4 runs one block at a time, which must fill it. With
+// `moments` it writes those in place of the pairs, and has only their tally.
 __global__ void __launch_bounds__(COMBINING_BLOCK)
     gradients(i32 code, double parameter, const double* labels, const double* weights,
               const double* margins, const double* offsets, double* log_sums, i64 n_rows,
@@ -55,14 +56,19 @@ __global__ void __launch_bounds__(COMBINING_BLOCK)
       found = derivatives(code, parameter, label, margin);
       loss = row_loss(code, parameter, label, margin, found.term);
     }
-    if (output == 0 && !moments) add_to_tally(block_tallies + 2 * TALLY_SLOTS, loss * weight);
+    const Weighted own_pair = weighted(found, weight);
+    if (moments) {
+      pairs[row] = make_longlong2(bits_of(1.0), bits_of(own_pair.moment));
+      add_to_tally(block_tallies, own_pair.moment);
+      continue;
+    }
+    if (output == 0) add_to_tally(block_tallies + 2 * TALLY_SLOTS, loss * weight);
     if (!pairs) continue;
-    const Weighted own_pair = weighted(found.slope, found.curvature, weight, moments);
     pairs[row] = make_longlong2(bits_of(own_pair.gradient), bits_of(own_pair.hessian));
     add_to_tally(block_tallies, own_pair.gradient);
     add_to_tally(block_tallies + TALLY_SLOTS, own_pair.hessian);
   }
-  flush_tally(block_tallies, 3 * TALLY_SLOTS, tallies);
+  flush_tally(block_tallies, (moments ? 1 : 3) * TALLY_SLOTS, tallies);
 }
 
 __global__ void __launch_bounds__(COMBINING_BLOCK)

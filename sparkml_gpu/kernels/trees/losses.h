@@ -91,14 +91,12 @@ FORMULA Derivatives softmax_derivatives(bool is_label, double margin, double log
 }
 
 struct Weighted {
-  double gradient, hessian;
+  double gradient, hessian, moment;
 };
 
-// With `moments`, (1, weight * slope**2).
-FORMULA Weighted weighted(double slope, double curvature, double weight, bool moments) {
-  const double gradient = slope * weight;
-  const double hessian = (curvature > MIN_CURVATURE ? curvature : MIN_CURVATURE) * weight;
-  return {moments ? 1.0 : gradient, moments ? gradient * slope : hessian};
+FORMULA Weighted weighted(const Derivatives& found, double weight) {
+  const double curvature = found.curvature > MIN_CURVATURE ? found.curvature : MIN_CURVATURE;
+  return {found.slope * weight, curvature * weight, found.slope * weight * found.slope};
 }
 
 FORMULA i64 tally_slot(double value) { return i64(u64(bits_of(value)) >> 52 & 0x7FF); }

@@ -98,7 +98,7 @@ class Sample(NamedTuple):
 def target_source(worker: Worker, data: Dataset, margins: Margins, centre: float = 0.0) -> Source:
     """For a regression tree on the negative gradients of `margins`."""
     pairs, moments = (worker.device.empty((data.training.n_rows, 2), np.int64) for _ in "pm")
-    magnitudes = [*margins.gradients(pairs), margins.gradients(moments, moments=True)[1]]
+    magnitudes = margins.gradients(pairs, moments=moments)
     return scaled_source(pairs, moments, magnitudes, _weight_scale(worker, data), centre)
 
 
@@ -159,7 +159,7 @@ class CartGrower:
         limits = Limits(settings.max_depth, features_a_node, is_plain=is_plain)
         self.grower = Grower(kernels, finder, n_rows, limits)
 
-        self._fixed: list[DeviceArray] = []  # room for a sample's pairs and moments
+        self._fixed: list[DeviceArray] = []  # a forest's room for a sample's pairs and moments
 
         # A node's totals are its histogram over a feature with one bin.
         self._one_bin = kernels.load_dense_bins(np.zeros((n_rows, 1), np.uint8))
@@ -168,7 +168,10 @@ class CartGrower:
         self._one_cell = Layout.on(kernels.device, one_cell)
 
     def draw(self, source: Source, number: int) -> tuple[Sample, Growth, DeviceArray | None]:
-        """Starts a tree: its sample, its root, and each row's number of copies."""
+        """Starts a tree: its sample, its root, and each row's number of copies.
+
+        It overwrites `source`, but for a forest's, which serves many trees.
+        """
         settings, kernels = self._settings, self._kernels
         row_key, feature_key = sampling.tree_keys(settings.seed, number)
         draws = None
@@ -178,8 +181,10 @@ class CartGrower:
                 self._data.row_keys, row_key, limits(settings.subsampling_rate)
             )
         device, rule = kernels.device, self._rule(source.scales)
-        self._fixed = self._fixed or [device.empty(source.pairs.shape, np.int64) for _ in "pm"]
-        (pairs, moments), totals = self._fixed, device.zeros((2, 2), np.int64)
+        if settings.num_trees > 1 and not self._fixed:
+            self._fixed = [device.empty(source.pairs.shape, np.int64) for _ in "pm"]
+        pairs, moments = self._fixed or (source.pairs, source.moments)
+        totals = device.zeros((2, 2), np.int64)
         kernels.quantise(source.pairs, source.scales, draws, pairs, totals[0])
         kernels.quantise(source.moments, (1.0, source.moment_scale), draws, moments, totals[1])
         sums = self.statistics(pairs, source.row_planes, moments, rule)

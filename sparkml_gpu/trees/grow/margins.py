@@ -43,14 +43,14 @@ class Margins:
         self.losses: tuple[list[float], list[float]] = [], []
 
     def gradients(
-        self, pairs: DeviceArray, output: int = 0, moments: bool = False
+        self, pairs: DeviceArray, output: int = 0, moments: DeviceArray | None = None
     ) -> list[Magnitude]:
         """Writes the training rows' pairs as floats. Returns the group's two magnitudes.
 
-        A round of softmax begins with output 0.
+        Any `moments` have a third. A round of softmax begins with output 0.
         """
         tallies = self._kernels.gradients(self._loss, self._targets[0], output, pairs, moments)
-        return self._totals(self._device.to_host(tallies[:2]))
+        return self._totals(np.delete(self._device.to_host(tallies), 2, axis=0))
 
     def residuals(self) -> DeviceArray:
         """Of the training rows, for a single output."""
@@ -105,15 +105,14 @@ class Margins:
     ) -> list[Magnitude]:
         """The same wait serves `gradients` of `pairs` and, for a third magnitude, of `moments`."""
         gradients, (training, *held_out) = self._kernels.gradients, self._targets
-        tallies = [gradients(self._loss, training, 0, pairs, False)]
-        tallies += [gradients(self._loss, each, 0, None, False)[2:] for each in held_out]
-        if moments is not None:
-            tallies.append(gradients(self._loss, training, 0, moments, True)[1:2])
+        tallies = [gradients(self._loss, training, 0, pairs, moments)]
+        tallies += [gradients(self._loss, each, 0, None)[2:] for each in held_out]
         arriving = list(map(self._device.to_host_later, tallies))
         totals = self._totals(np.vstack([each() for each in reversed(arriving)][::-1]))
+        of_moments = [] if moments is None else [totals.pop(3)]
         for history, losses, rows in zip(self.losses, totals[2:], self._sets, strict=False):
             history.append(losses.total / rows.total_weight)
-        return totals[:2] + totals[2 + len(self._sets) :]
+        return totals[:2] + of_moments
 
     def report(self, n_rounds: int, last: bool) -> None:
         training, validation = self.losses

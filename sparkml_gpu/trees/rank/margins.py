@@ -51,7 +51,7 @@ class QueryMargins(Margins):
         self._norms = self._device.to_device(shares(1.0, self._best_sums()))
 
     def gradients(
-        self, pairs: DeviceArray, output: int = 0, moments: bool = False
+        self, pairs: DeviceArray, output: int = 0, moments: DeviceArray | None = None
     ) -> list[Magnitude]:
         return self._pull(pairs, self._ranked(0))
 
@@ -75,7 +75,7 @@ class QueryMargins(Margins):
         kernels, truncation = self._queries[0].judge.kernels, self._settings.truncation_level
         found = kernels.pull(ranked, self._objective.code, truncation, self._norms)
         given = self._targets[0]._replace(labels=found[0], margins=found[1:], offsets=None)
-        tallies = self._kernels.gradients(self._loss, given, 0, pairs, False)
+        tallies = self._kernels.gradients(self._loss, given, 0, pairs)
         return self._totals(self._device.to_host(tallies[:2]))
 
     def _best_sums(self) -> HostArray:
