@@ -23,7 +23,7 @@ from sparkml_gpu.devices.walks import Span, Walk
 _MAX_LANES = 4096  # as in the source
 _CACHED_VALUES = 1 << 18  # a piece that is copied, or read by several folds, stays in the cache
 _STREAMED_VALUES = 1 << 22  # any other only has to outweigh the cost of a call
-_PIECES_PER_THREAD = 8  # in one call, unless they are copies
+_PIECES_PER_THREAD = 64  # in one call, unless they are copies
 _INTERLEAVED_OUTPUTS = 4
 _SHORT_RUN = 96  # fewer values an output do not pay for setting up lanes
 _NARROW_RUN = 16  # a run that would fill fewer lanes is copied

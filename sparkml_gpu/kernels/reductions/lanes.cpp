@@ -7,6 +7,7 @@ namespace {
 constexpr i64 MAX_LANES = 4096;
 constexpr i64 MAX_PLACES = 1 << 24;  // of a piece, so that a float32 holds each exactly
 constexpr i64 TURNED_ROWS = 256;
+constexpr i64 ROWS_AHEAD = 4, PAGE_BYTES = 4096;
 
 // x and y are (tables, pages, rows, columns), and a row is contiguous. Narrow rows that follow one
 // another in memory are read `stack` at a time, as one wide row. With `run` 1, each column of a
@@ -115,6 +116,8 @@ void fold_lanes(const Piece<T> piece, Held* states, i64 slot_stride) {
   const i64 per_table = n_columns / run;
   // Four distant rows at a time: the CPU prefetches all four streams, and reads a third faster.
   const i64 quarter = n_rows / (4 * stack) * stack;
+  // It does not guess the next of short rows that lie apart.
+  const bool has_gaps = x.row_step != n_columns && n_columns * sizeof(T) < PAGE_BYTES;
   Lanes<Fold> lanes(std::min(stack * n_columns, MAX_LANES), per_table);
   for (i64 table = 0; table < n_tables; ++table) {
     for (i64 left = 0; left < n_columns; left += MAX_LANES) {
@@ -122,6 +125,9 @@ void fold_lanes(const Piece<T> piece, Held* states, i64 slot_stride) {
       lanes.clear(stack * width);
       for (i64 page = 0; page < n_pages; ++page) {
         for (i64 row = 0; row < quarter; row += stack) {
+          for (i64 stream = 0; has_gaps && stream < 4; ++stream) {
+            prefetch(x.at(table, page, row), (stream * quarter + ROWS_AHEAD) * x.row_step, width);
+          }
           lanes.template take<4>(stack * width, x.at(table, page, row) + left,
                                  y.at(table, page, row) + left, quarter * x.row_step,
                                  quarter * y.row_step, (page * n_rows + row) * run, quarter * run);
