@@ -17,6 +17,7 @@ from benchmarks.harness import alternating
 from sparkml_gpu.trees import LocalModel, train
 
 LONG_SECONDS = 30  # if any fit takes longer, each side fits once
+N_TABLES = 20
 
 
 def categories(n_rows, seed):
@@ -49,8 +50,15 @@ SHAPES = {
 }
 
 
-def ours(x, labels, rounds, threads):
-    return train(x, labels, task="classification", threads=threads, maxIter=rounds, device="cpu")
+def ours(x, labels, rounds, threads, **params):
+    params |= {"threads": threads, "maxIter": rounds, "device": "cpu"}
+    return train(x, labels, task="classification", **params)
+
+
+def with_longer_steps(x, labels, rounds, threads):
+    """For k classes, LightGBM's hessian has the factor k/(k - 1), and ours and XGBoost's 2."""
+    k = labels.max() + 1
+    return ours(x, labels, rounds, threads, stepSize=0.1 * 2 * (k - 1) / k)
 
 
 def with_xgboost(x, labels, rounds, threads):
@@ -70,6 +78,7 @@ TRAINERS = {
     "XGBoost": with_xgboost,
     "LightGBM": with_lightgbm,
     "LightGBM quantized": partial(with_lightgbm, use_quantized_grad=True),
+    "ours, its steps": with_longer_steps,
 }
 
 
@@ -77,6 +86,13 @@ def log_loss(model, x, labels):
     is_ours = isinstance(model, LocalModel)
     chances = model.predict_array(x, "probability") if is_ours else model.predict_proba(x)
     return -np.log(chances[np.arange(len(labels)), labels.astype(int)]).mean()
+
+
+def mean_loss(trainer, threads):
+    """Of the small shape, where one table's loss moves by a hundredth with the seed."""
+    n_rows, rounds, make = SHAPES["small"]
+    tables = ((make(n_rows, seed), make(20_000, seed + 1)) for seed in range(0, 2 * N_TABLES, 2))
+    return np.mean([log_loss(trainer(*own, rounds, threads), *test) for own, test in tables])
 
 
 def show(work, seconds, notes=None):
@@ -109,13 +125,15 @@ def main():
         n_rows, rounds, make = SHAPES[shape]
         training, test = make(n_rows, seed=0), make(20_000, seed=1)
         # With 100,000 sparse features LightGBM takes minutes, and outgrows 20 GB even with 16 bins.
-        names = ["ours", "XGBoost"] if shape == "sparse" else list(TRAINERS)
+        names = list(TRAINERS)[: {"sparse": 2, "classes": 5}.get(shape, 4)]
         for threads in options.threads:
             fits = {name: partial(TRAINERS[name], *training, rounds, threads) for name in names}
             seconds, models = alternating(fits, options.repeats, LONG_SECONDS)
             notes = {
                 name: f"test loss {log_loss(each, *test):.4f}" for name, each in models.items()
             }
+            for name in names if shape == "small" else ():
+                notes[name] += f", {mean_loss(TRAINERS[name], threads):.4f} over {N_TABLES} tables"
             phases = models["ours"].secondsByPhase.items()
             notes["ours"] += "".join(f", {phase} {spent:.2f}" for phase, spent in phases)
             show(f"{shape}, {threads}", seconds, notes)
