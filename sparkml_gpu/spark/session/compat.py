@@ -18,6 +18,7 @@ from sparkml_gpu.spark.session.shipping import is_connect, within_plan_limit
 BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
 
 _SINGLE_EVALUATION = "spark.sql.optimizer.avoidDoubleFilterEval"
+_VECTOR_PARTS = ["type", "size", "indices", "values"]
 
 
 def metadata_handle(spark: SparkSession) -> Any:
@@ -77,14 +78,7 @@ def _batch_udf(
     frame: DataFrame, function: BatchFunction, result_type: DataType, columns: list[Column]
 ) -> Column:
     if has_arrow_udf():
-        names = frame.select(*columns).columns
-
-        # As one struct, the JVM would copy each row twice more.
-        def on_arrow(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
-            fields = (batch if isinstance(batch, tuple) else [batch] for batch in batches)
-            return function(pa.StructArray.from_arrays(each, names) for each in fields)
-
-        return cast(Column, functions.arrow_udf(on_arrow, result_type)(*columns))  # type: ignore[attr-defined]
+        return _arrow_udf(frame, function, result_type, columns)
 
     rows = functions.struct(*columns)
     row_type = to_arrow_type(frame.select(rows).schema[0].dataType)
@@ -98,6 +92,37 @@ def _batch_udf(
 
     result: Column = pandas_udf(on_pandas, result_type)(rows)  # type: ignore[call-overload]
     return result
+
+
+def _arrow_udf(
+    frame: DataFrame, function: BatchFunction, result_type: DataType, columns: list[Column]
+) -> Column:
+    """The columns, and the parts of a vector, go one by one: a struct costs copies of each row."""
+    schema = frame.select(*columns).schema
+    names, are_vectors = schema.names, list(map(_is_unwrapped_vector, schema))
+    arguments: list[Column] = []
+    for column, is_vector in zip(columns, are_vectors, strict=True):
+        arguments += [column[part] for part in _VECTOR_PARTS] if is_vector else [column]
+
+    def joined(batch: tuple[pa.Array, ...]) -> pa.StructArray:
+        arrays = iter(batch if isinstance(batch, tuple) else [batch])
+        fields = [
+            pa.StructArray.from_arrays([next(arrays) for _ in _VECTOR_PARTS], _VECTOR_PARTS)
+            if is_vector
+            else next(arrays)
+            for is_vector in are_vectors
+        ]
+        return pa.StructArray.from_arrays(fields, names)
+
+    def on_arrow(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
+        return function(map(joined, batches))
+
+    return cast(Column, functions.arrow_udf(on_arrow, result_type)(*arguments))  # type: ignore[attr-defined]
+
+
+def _is_unwrapped_vector(field: StructField) -> bool:
+    kind = field.dataType
+    return isinstance(kind, StructType) and kind.names == _VECTOR_PARTS and not field.nullable
 
 
 def _with_mapped_column(
