@@ -1,7 +1,8 @@
 """The estimators with MLlib's names beside MLlib, and exact trees beside scikit-learn.
 
 On the standard features, with the workers that we choose. After a first fit each, times are medians
-of three in turns, but a rival that takes over 45 s fits only that once.
+of three in turns, but a rival that takes over 45 s fits only that once. Ours then fits
+three times in a row, which spares it getting its memory anew from a virtual machine's host.
 """
 
 import argparse
@@ -59,10 +60,12 @@ def compare(case, frames, test, few):
             del fits["MLlib"]
         seconds |= alternating(fits, 3)[0]
         rival, rival_seconds, rival_auc = "MLlib", seconds["MLlib"], auc(models["MLlib"], test)
+    in_a_row = alternating({"ours": fits["ours"]}, 3)[0]["ours"]
     print(
         f"{case:13} ours {seconds['ours']:6.2f} s, AUC {auc(models['ours'], test):.4f}; "
         f"{rival} {rival_seconds:6.1f} s, AUC {rival_auc:.4f}; "
-        f"{rival_seconds / seconds['ours']:.1f}x as fast",
+        f"{rival_seconds / seconds['ours']:.1f}x as fast; "
+        f"in a row {in_a_row:.2f} s, {rival_seconds / in_a_row:.1f}x",
         flush=True,
     )
     if case == "forest":

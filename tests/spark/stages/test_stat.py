@@ -96,13 +96,14 @@ def test_wide_rows_come_in_small_batches_unless_the_session_says_otherwise(spark
         wide = spark.range(0, 2000, 1, 1).selectExpr("array_repeat(id * 1d, 1000) rows")
         return exchange.Exchange.start(bridge_of(wide), "cpu", [], read).collect()[0]["rows"][0]
 
+    limit = "spark.sql.execution.arrow.maxBytesPerBatch"
     assert largest_batch() < 1100
-    assert spark.sparkContext.getLocalProperty(exchange._BATCH_LIMIT) is None
-    spark.conf.set(exchange._BATCH_LIMIT, "64m")
+    assert spark.sparkContext.getLocalProperty(limit) is None
+    spark.conf.set(limit, "64m")
     try:
         assert largest_batch() == 2000
     finally:
-        spark.conf.unset(exchange._BATCH_LIMIT)
+        spark.conf.unset(limit)
 
 
 def test_reduce_across_rows(cubes):
