@@ -138,9 +138,6 @@ def narrowest(values: HostArray) -> HostArray:
     """As float32 if that loses nothing. Spark's vectors hold even floats and counts as doubles."""
     if values.dtype == np.float32:
         return values
-    with np.errstate(over="ignore"):
-        for some in (values[:1], values):  # one row tells most doubles
-            narrow = some.astype(np.float32)
-            if (changed := narrow != some).any() and not np.isnan(some[changed]).all():
-                return values
-    return narrow
+    narrow = np.empty(values.shape, np.float32)
+    doubles = np.require(values, np.float64, ("C", "A")).reshape(-1)
+    return values if core.narrow_floats(doubles, narrow.reshape(-1)) else narrow

@@ -122,7 +122,9 @@ class Features:
             return DenseMatrix(np.empty((batch.num_rows, 0), np.float32))
         rows = batch[NUMBERS_FIELD]
         if SIZE_FIELD in batch.schema.names:
-            is_dense = pc.less(batch[SIZE_FIELD], 0).cast(pa.int8())
+            is_dense = pa.array(
+                (batch[SIZE_FIELD].to_numpy(zero_copy_only=False) < 0).view(np.int8)
+            )
             fields = is_dense, batch[SIZE_FIELD], batch[INDICES_FIELD], rows
             rows = pa.StructArray.from_arrays(fields, ["type", "size", "indices", "values"])
         return read_matrix(rows, self.column)

@@ -11,7 +11,14 @@ from hypothesis import strategies as st
 from sparkml_gpu import InputError
 from sparkml_gpu.arrays import spool
 from sparkml_gpu.arrays.columns import read_matrix, single_array, write_lists
-from sparkml_gpu.arrays.matrices import DenseMatrix, SparseMatrix, merged, side_by_side, stack
+from sparkml_gpu.arrays.matrices import (
+    DenseMatrix,
+    SparseMatrix,
+    merged,
+    narrowest,
+    side_by_side,
+    stack,
+)
 from tests.support.tables import awkward, vector_array
 
 X = awkward(40).x
@@ -110,3 +117,14 @@ def test_columns_side_by_side_are_numpys_stack(kinds, n_rows):
     columns = [rng.normal(size=2 * n_rows).astype(kind)[::2] for kind in kinds]
     found, expected = side_by_side(columns), np.stack(columns, axis=1)
     assert (found.dtype, found.tobytes()) == (expected.dtype, expected.tobytes())
+
+
+@pytest.mark.parametrize("odd", [0.1, 1e300, 5e-324, 2.0**24 + 1])
+@pytest.mark.parametrize("place", [0, 4097, -1])
+def test_doubles_are_narrowed_only_if_no_number_changes(odd, place):
+    exact = np.resize([1.5, -0.0, np.nan, np.inf, 2.0**-149], (3000, 6))[:, ::2]
+    narrow = narrowest(exact)
+    assert narrow.dtype == np.float32
+    assert narrow.astype(np.float64).tobytes() == exact.tobytes()
+    exact.flat[place] = odd
+    assert narrowest(exact) is exact

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_matrix
 
-from sparkml_gpu.arrays.matrices import DenseMatrix, side_by_side
+from sparkml_gpu.arrays.matrices import DenseMatrix, narrowest, side_by_side
 from sparkml_gpu.devices.cpu import labels as cpu_labels
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.cpu.native import core
@@ -166,7 +166,8 @@ def hashes(threads=1):
 
 
 def transposing(threads=1):
-    return [side_by_side(_table(3, 70).astype(kind)) for kind in "fd"]
+    tables = [side_by_side(_table(3, 70).astype(kind)) for kind in "fd"]
+    return [*tables, *(narrowest(each.astype(np.float64)) for each in tables)]
 
 
 def linear(threads=1):

@@ -1,4 +1,5 @@
 // Values to bins.
+#include "float_bins.h"
 #include "views.h"
 
 namespace {
@@ -113,6 +114,26 @@ void bin_tile(const Value* values, i64 height, const BinLayout& layout, const u1
   }
 }
 
+// Returns how many rows it has binned, from the first on.
+template <typename Value, typename Bin>
+i64 bin_by_squares(Threads, const Value*, i64, const BinLayout&, const DenseBins<Bin>&, i64) {
+  return 0;
+}
+
+#ifdef __x86_64__
+i64 bin_by_squares(Threads threads, const float* values, i64 n_rows, const BinLayout& layout,
+                   const DenseBins<u8>& bins, i64 top) {
+  if (!FloatBinner::suits(layout, n_rows)) return 0;
+  constexpr i64 SIDE = FloatBinner::SIDE;
+  const FloatBinner binner(layout);
+  threads.spread(n_rows / SIDE, std::min(TILE_ROWS / SIDE, grain()), [&](i64 start, i64 stop, i64) {
+    binner.bin(values + SIDE * start * layout.n_features(), SIDE * (stop - start), bins,
+               top + SIDE * start);
+  });
+  return n_rows / SIDE * SIDE;
+}
+#endif
+
 // `marks` come from `mark_rulers`. `by_row` may have no columns.
 void bin_dense(Threads threads, Raw raw, BinLayout layout, Array<const u16> marks,
                std::variant<DenseBins<u8>, DenseBins<u16>> any_bins, i64 first_row) {
@@ -124,9 +145,10 @@ void bin_dense(Threads threads, Raw raw, BinLayout layout, Array<const u16> mark
     require(bins.by_feature.has_shape(raw.n_features, n_rows) &&
             (!row_size || row_size >= raw.n_features));
     require(0 <= first_row && first_row <= n_rows - raw.n_rows);
-    threads.spread(raw.n_rows, std::min(TILE_ROWS, grain()), [&](i64 start, i64 stop, i64) {
-      bin_tile(values.data + start * raw.n_features, stop - start, layout, marks.data, bins,
-               first_row + start);
+    const i64 done = bin_by_squares(threads, values.data, raw.n_rows, layout, bins, first_row);
+    threads.spread(raw.n_rows - done, std::min(TILE_ROWS, grain()), [&](i64 start, i64 stop, i64) {
+      bin_tile(values.data + (done + start) * raw.n_features, stop - start, layout, marks.data,
+               bins, first_row + done + start);
     });
   };
   std::visit(run, raw.values, any_bins);

@@ -19,7 +19,7 @@ from sparkml_gpu.arrays.matrices import (
     offsets_from_lengths,
     transposed,
 )
-from sparkml_gpu.collective.group import Group
+from sparkml_gpu.collective.group import Group, Message
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.native import core
 from sparkml_gpu.devices.tree_data import CATEGORICAL, NUMERIC, SET, BinLayout
@@ -43,8 +43,8 @@ class _Entries(NamedTuple):
     """Weighted values of one worker's features, a feature at a time."""
 
     sizes: HostArray  # int64, for each feature
-    values: HostArray  # float64
-    weights: HostArray  # int64, fixed point
+    values: HostArray  # floats
+    weights: HostArray  # int64, fixed point; with a stride of 0 if all are the same
 
 
 def choose_bins(
@@ -164,12 +164,18 @@ def _by_owner(
     """The non-zero values of the wanted features of `span`. Workers own the features in turn."""
     shares = [slice(span.start + rank, span.stop, n_workers) for rank in range(n_workers)]
     if isinstance(sample, DenseMatrix):
+        are_equal = len(weights) and weights.min() == weights.max()
         for share in shares:
-            columns = transposed(sample.values[:, share], np.float64)
+            columns = transposed(sample.values[:, share], sample.values.dtype)
             kept = (columns != 0) & wanted[share, None]
             cells = slice(None) if kept.all() else kept.ravel()
-            by_cell = np.tile(weights, len(kept))
-            yield _Entries(np.count_nonzero(kept, axis=1), columns.ravel()[cells], by_cell[cells])
+            values = columns.ravel()[cells]
+            by_cell = (
+                np.broadcast_to(weights[0], len(values))
+                if are_equal
+                else np.tile(weights, len(kept))[cells]
+            )
+            yield _Entries(np.count_nonzero(kept, axis=1), values, by_cell)
         return
     stored = np.flatnonzero((sample.indices >= span.start) & (sample.indices < span.stop))
     stored = stored[(sample.values[stored] != 0) & wanted[sample.indices[stored]]]
@@ -183,11 +189,18 @@ def _by_owner(
 
 
 def _exchanged(group: Group, shares: list[_Entries]) -> list[_Entries]:
-    fields = (
-        [np.frombuffer(part, arrays[0].dtype) for part in group.all_to_all(arrays)]
-        for arrays in zip(*shares, strict=True)
-    )
-    return list(map(_Entries, *fields))
+    """Values travel in the type that they have, and equal weights as one."""
+    sizes, values, weights = zip(*shares, strict=True)
+    weights = tuple(each if each.strides[0] else each[:1].copy() for each in weights)
+
+    def received(sizes: Message, values: Message, weights: Message) -> _Entries:
+        counts = np.frombuffer(sizes, np.int64)
+        total = int(counts.sum())
+        kind = np.float32 if memoryview(values).nbytes == 4 * total else np.float64
+        each = np.broadcast_to(np.frombuffer(weights, np.int64), total)
+        return _Entries(counts, np.frombuffer(values, kind), each)
+
+    return list(map(received, *map(group.all_to_all, (sizes, values, weights))))
 
 
 def _landmarks(

@@ -116,3 +116,28 @@ def test_a_values_bin_counts_the_cuts_below_it(device, cuts, values):
     kernels.bin_dense(raw, Layout.on(device, host), bins, 0)
     expected = np.where(np.isnan(x), len(cuts) + 1, (cuts < x[:, None]).sum(axis=1))
     np.testing.assert_array_equal(device.to_host(bins.by_feature)[0], expected)
+
+
+@pytest.mark.parametrize("n_features", [1, 16, 37])
+def test_many_float32_rows_get_the_bins_of_their_doubles(device, n_features):
+    rng, tiny = np.random.default_rng(n_features), np.finfo(np.float32).smallest_subnormal
+    pool = np.float32([*rng.standard_normal(300), 0, -0.0, tiny, -tiny, 3e38, np.inf, -np.inf])
+    near = [np.nextafter(np.float64(pool[:-2]), side) for side in (np.inf, -np.inf)]
+    choices = np.unique(np.concatenate([pool, *near, [1e300, -1e300]]))
+    counts = rng.choice([0, 1, 31, 32, 127, 128, 254], n_features)
+    counts[0] = 255  # which leaves no bin for NaN
+    tables = [np.sort(rng.choice(choices, count, replace=False)) for count in counts]
+    x = rng.choice(pool, (1003, n_features))
+    x[::7, 1:] = np.nan
+    starts, zeros = np.append(0, counts.cumsum()), np.zeros(n_features + 1, np.int64)
+    cells, kinds = starts + 2 * np.arange(n_features + 1), np.zeros(n_features, np.uint8)
+    host = BinLayout(kinds, cells, zeros, starts, np.concatenate(tables), zeros)
+    kernels = TreeKernels.on(device)
+    bins = kernels.new_dense_bins(5 + len(x), n_features, np.uint8)
+    kernels.bin_dense(to_device(device, DenseMatrix(x)), Layout.on(device, host), bins, 5)
+    below = [
+        np.searchsorted(cuts, np.float64(each)) for cuts, each in zip(tables, x.T, strict=True)
+    ]
+    expected = np.where(np.isnan(x), counts + 1, np.transpose(below))
+    np.testing.assert_array_equal(device.to_host(bins.by_feature)[:, 5:].T, expected)
+    np.testing.assert_array_equal(device.to_host(bins.by_row)[5:, :n_features], expected)
