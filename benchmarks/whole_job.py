@@ -1,7 +1,8 @@
 """A whole job in a new process with an empty home, beside xgboost.spark.
 
 It starts Spark, reads the standard workload from Parquet, assembles it, fits and scores. The
-floor is what Spark takes for that job with a Python estimator that does nothing.
+floor is what Spark takes for that job with a Python estimator that reads no feature: one task a
+worker to fit, and one number a row there and back to score.
 """
 
 import argparse
@@ -51,7 +52,6 @@ from xgboost.spark import SparkXGBClassifier
 make = lambda: SparkXGBClassifier(num_workers=2, n_estimators=100, max_depth=6, learning_rate=0.1)
 """,
     "floor": """
-import pyarrow.compute as pc
 from pyspark.sql import functions
 from sparkml_gpu.spark.session.fences import as_rows
 class make:
@@ -59,9 +59,8 @@ class make:
         spark.range(0, 2, 1, 2).mapInArrow(lambda batches: batches, "id long").collect()
         return self
     def transform(self, frame):
-        cells = as_rows(table.select(functions.array(*table.columns[:-1]).alias("features")))
-        size = functions.arrow_udf(lambda rows: pc.list_value_length(rows), "int")
-        return cells.select(size("features"))
+        places = as_rows(table.select("_metadata.row_index"))
+        return places.select(functions.arrow_udf(lambda rows: rows, "long")("row_index"))
 """,
 }
 
