@@ -16,6 +16,7 @@ from sparkml_gpu.training.direct.steps import Table, since_1970
 
 _BATCH_VALUES = 1 << 20
 _FEWEST_BATCH_ROWS = 256
+_BUFFER_BYTES = 16 << 10  # for each column; without one, Arrow holds a whole row group's bytes
 # Before 1582-10-15 and 1900-01-01, Spark may convert from the calendar of its old releases.
 _FIRST_DAY, _FIRST_MICROSECOND = -141_427, -2_208_988_800_000_000
 _CODECS = "UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"
@@ -140,6 +141,7 @@ def _opened(file: File, metadata: pq.FileMetaData | None = None) -> Iterator[pq.
             source,
             metadata=metadata,
             pre_buffer=False,
+            buffer_size=_BUFFER_BYTES,
             coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
         )
