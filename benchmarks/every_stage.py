@@ -43,7 +43,7 @@ def compare(name, frame, few, repeats, time_fits):
             actions = {side: partial(stage.fit, frame) for side, stage in stages.items()}
             seconds, models = alternating(actions, 1)
             if max(seconds.values()) < LONG_SECONDS:  # the first side has warmed Spark for both
-                seconds, models = alternating(actions, 7)
+                seconds, models = alternating(actions, repeats)
             fits = shown(seconds)
     scores = {side: partial(score_all, model, frame) for side, model in models.items()}
     alternating(scores, 2)
@@ -54,7 +54,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--stages", nargs="+", choices=STAGES, default=list(STAGES))
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=11, help="of each transform")
+    parser.add_argument("--repeats", type=int, default=15)
     parser.add_argument("--transforms-only", action="store_true", help="of models of 5,000 rows")
     options = parser.parse_args()
     with local_spark() as (spark, folder):

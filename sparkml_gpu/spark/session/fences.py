@@ -1,4 +1,4 @@
-"""Steps in a plan that keep Spark from moving or repeating work, and copy no row.
+"""Steps in a plan that keep Spark from moving or repeating work, and run no code of ours.
 
 Each is an `unpivot` of one value, which becomes an Expand of one projection. Spark still pushes
 filters on the other columns through it, and still skips a value that the query does not use.
