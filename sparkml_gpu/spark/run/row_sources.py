@@ -69,8 +69,9 @@ def over_rows(
         return _logged(action, DirectSource(selection, is_keyed))
     except NotPlainError as error:
         reason = str(error)
-    with uncounted_bytes(selection.frame, width):
-        return _logged(action, BridgeSource(selection, reason, width, is_keyed))
+    bridge = BridgeSource(selection, reason, width, is_keyed)
+    with uncounted_bytes(bridge.frame, width):
+        return _logged(action, bridge)
 
 
 def direct_bytes(selection: Selection) -> int:
@@ -138,16 +139,16 @@ class BridgeSource:
     ) -> None:
         """`width` is how many numbers a row has, or 0 if that is unknown."""
         sent = selection.sent()
-        self._frame, self._width, self._is_keyed = sent.frame.select(*sent.packed), width, is_keyed
+        self.frame, self._width, self._is_keyed = sent.frame.select(*sent.packed), width, is_keyed
         self._read = partial(_read_sent, sent.unpack)
         form = " as the assembler's columns" if sent.added else ""
         self.description = f"sent by Spark{form}, because {reason}"
 
     @property
     def size_bytes(self) -> int:
-        if classic.is_classic(self._frame):
-            return classic.estimated_bytes(self._frame)
-        return connect.estimated_bytes(self._frame)
+        if classic.is_classic(self.frame):
+            return classic.estimated_bytes(self.frame)
+        return connect.estimated_bytes(self.frame)
 
     @property
     def n_partitions(self) -> int:
@@ -162,7 +163,7 @@ class BridgeSource:
         return Spread(frame.repartition(size) if must_shuffle else frame.coalesce(size), self._read)
 
     def in_tasks(self, keep_partitions: bool) -> tuple[Spread, int]:
-        frame, spark = self._frame, self._frame.sparkSession
+        frame, spark = self.frame, self.frame.sparkSession
         if not classic.is_classic(frame):
             n_tasks = _CONNECT_TASKS
         elif classic.is_local(spark) and not keep_partitions:
@@ -175,9 +176,9 @@ class BridgeSource:
 
     @cached_property
     def _planned(self) -> tuple[DataFrame, int]:
-        if not classic.is_classic(self._frame):
-            return self._frame, sys.maxsize
-        frame, n_partitions = classic.planned(self._frame)
+        if not classic.is_classic(self.frame):
+            return self.frame, sys.maxsize
+        frame, n_partitions = classic.planned(self.frame)
         return bounded(frame, self._width), n_partitions
 
 

@@ -69,10 +69,12 @@ def uncounted_bytes(frame: DataFrame, width: int) -> AbstractContextManager[None
 
 
 def _needs_no_byte_limit(frame: DataFrame, width: int) -> bool:
-    """A UDF of the caller's in the same job needs it, since its rows may be of any size."""
+    """Text may be of any size, and so may the rows of a caller's UDF in the same job."""
     if classic.is_spark_3() or not classic.is_classic(frame):
         return False
     if not 0 < _ENTRY_BYTES * width * _row_limit(frame) <= _DEFAULT_BYTE_LIMIT:
+        return False
+    if "string" in frame.schema.simpleString():
         return False
     plan = frame._jdf.queryExecution().analyzed()
     if plan.containsPattern(_sql_package(frame).catalyst.trees.TreePattern.PYTHON_UDF()):

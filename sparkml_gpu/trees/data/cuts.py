@@ -196,7 +196,7 @@ def _exchanged(group: Group, shares: list[_Entries]) -> list[_Entries]:
     def received(sizes: Message, values: Message, weights: Message) -> _Entries:
         counts = np.frombuffer(sizes, np.int64)
         total = int(counts.sum())
-        kind = np.float32 if memoryview(values).nbytes == 4 * total else np.float64
+        kind = np.float32 if len(np.frombuffer(values, np.uint8)) == 4 * total else np.float64
         each = np.broadcast_to(np.frombuffer(weights, np.int64), total)
         return _Entries(counts, np.frombuffer(values, kind), each)
 

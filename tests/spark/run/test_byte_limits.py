@@ -42,6 +42,11 @@ def test_rows_that_may_be_wide_are_counted(spark, width):
     assert fit(numbers(spark), width)[0] == "default"
 
 
+@pytest.mark.parametrize("text", ["'a'", "array('a')"])
+def test_text_is_counted(spark, text):
+    assert fit(numbers(spark).selectExpr("x", f"{text} y"), 4)[0] == "default"
+
+
 def test_a_callers_udf_keeps_its_limit(spark):
     frame = numbers(spark)
     same = functions.pandas_udf(lambda rows: rows, "array<double>")
