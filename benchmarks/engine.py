@@ -78,7 +78,6 @@ TRAINERS = {
     "XGBoost": with_xgboost,
     "LightGBM": with_lightgbm,
     "LightGBM quantized": partial(with_lightgbm, use_quantized_grad=True),
-    "ours, its steps": with_longer_steps,
 }
 
 
@@ -125,9 +124,14 @@ def main():
         n_rows, rounds, make = SHAPES[shape]
         training, test = make(n_rows, seed=0), make(20_000, seed=1)
         # With 100,000 sparse features LightGBM takes minutes, and outgrows 20 GB even with 16 bins.
-        names = list(TRAINERS)[: {"sparse": 2, "classes": 5}.get(shape, 4)]
+        names = ["ours", "XGBoost"] if shape == "sparse" else list(TRAINERS)
+        trainers = {name: TRAINERS[name] for name in names}
+        if shape == "classes":
+            trainers["ours, its steps"] = with_longer_steps
         for threads in options.threads:
-            fits = {name: partial(TRAINERS[name], *training, rounds, threads) for name in names}
+            fits = {
+                name: partial(own, *training, rounds, threads) for name, own in trainers.items()
+            }
             seconds, models = alternating(fits, options.repeats, LONG_SECONDS)
             notes = {
                 name: f"test loss {log_loss(each, *test):.4f}" for name, each in models.items()

@@ -77,7 +77,7 @@ def over_rows(
 def direct_bytes(selection: Selection) -> int:
     """Of the files, if tasks may read them directly; else 0."""
     try:
-        return DirectSource(selection).file_bytes
+        return 0 if selection.frame.is_cached else DirectSource(selection).file_bytes
     except NotPlainError:
         return 0
 
@@ -96,8 +96,6 @@ class DirectSource:
             raise NotPlainError(f"{SOURCE_SETTING} is bridge")
         if not classic.is_classic(selection.frame):
             raise NotPlainError("Spark Connect does not show its plans")
-        if selection.frame.is_cached:  # its plan says so too, but takes time to make
-            raise NotPlainError("the frame is cached")
         self._frame = selection.plain()
         self._scan = direct_scan(self._frame, selection.may_narrow)
         self.file_bytes = sum(file.size for file in self._scan.files)

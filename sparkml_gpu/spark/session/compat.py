@@ -11,6 +11,8 @@ from pyspark.sql.pandas.functions import pandas_udf
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_type
 from pyspark.sql.types import DataType, StructField, StructType
 
+from sparkml_gpu.arrays.columns import field_names
+from sparkml_gpu.arrays.writing import VECTOR
 from sparkml_gpu.spark.session import classic, connect, fences
 from sparkml_gpu.spark.session.batch_limits import apply_bounded
 from sparkml_gpu.spark.session.shipping import is_connect, within_plan_limit
@@ -18,7 +20,7 @@ from sparkml_gpu.spark.session.shipping import is_connect, within_plan_limit
 BatchFunction = Callable[[Iterator[pa.StructArray]], Iterator[pa.Array]]
 
 _SINGLE_EVALUATION = "spark.sql.optimizer.avoidDoubleFilterEval"
-_VECTOR_PARTS = ["type", "size", "indices", "values"]
+_VECTOR_PARTS = field_names(VECTOR)
 
 
 def metadata_handle(spark: SparkSession) -> Any:
