@@ -12,11 +12,10 @@ from sparkml_gpu.kmeans.fitting import Settings, train
 from sparkml_gpu.kmeans.model import Clusters
 from sparkml_gpu.kmeans.trials import KMeansTrial
 from sparkml_gpu.namesakes import stock_names
-from sparkml_gpu.spark.columns import bridge, checks
+from sparkml_gpu.spark.columns import bridge, row_functions
 from sparkml_gpu.spark.columns.results import Result
-from sparkml_gpu.spark.columns.twins import Twin
 from sparkml_gpu.spark.session import stock_twins
-from sparkml_gpu.spark.session.jvm_calls import as_object, call, constant
+from sparkml_gpu.spark.stages import kmeans_scoring
 from sparkml_gpu.spark.stages.fitted_models import FittedModel, FormatWriter
 from sparkml_gpu.spark.stages.group import GroupEstimator
 from sparkml_gpu.spark.stages.kmeans_params import KMeansParams, KMeansSetters
@@ -24,8 +23,6 @@ from sparkml_gpu.training.intake import Columns
 
 __all__ = ["KMeans", "KMeansModel", "KMeansSummary"]
 __getattr__ = stock_names(__name__)
-
-_MOST_JVM_CELLS = 1_000  # of the centres. With more, the trip to our kernels pays for itself.
 
 
 class KMeansSummary:
@@ -88,16 +85,17 @@ class KMeansModel(FittedModel[Clusters], KMeansParams):
         numbers, field = bridge.column(name).cast("int"), scored.schema[name]
         return scored.withColumn(name, numbers.alias(name, metadata=field.metadata))
 
-    def _twin(self, name: str) -> Twin:
-        stock: Any = self._in_mllib()
-        model, row = constant(stock._java_obj, Clusters.MLLIB_CLASS), as_object(bridge.column(name))
-        checked = checks.first_term(0, name, self.numFeatures, must_be_finite=True)
-        return Twin(checked + call(model, "predict", "integer", row))
-
-    @property
-    def _scores_in_jvm(self) -> bool:
-        fitted = self._fitted
-        return fitted.units is None and fitted.centres.k * self.numFeatures <= _MOST_JVM_CELLS
+    def _in_jvm(self, dataset: DataFrame) -> DataFrame | None:
+        if not kmeans_scoring.suits(self._fitted):
+            return None
+        if not row_functions.is_possible(dataset, kmeans_scoring.CLASS, self.getDevice()):
+            return None
+        features, packed = self._feature_columns(dataset)
+        self._trained().require_same(features)
+        function = kmeans_scoring.function(self._fitted, features.column)
+        return row_functions.transform(
+            dataset, features, packed, function, [*self._results().values()]
+        )
 
     def _jvm_arguments(self) -> Sequence[Any]:
         fitted = self._fitted

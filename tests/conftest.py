@@ -154,6 +154,12 @@ def task_launches(request, _task_log):
     return count
 
 
+@pytest.fixture
+def trees_score_in_python(monkeypatch):
+    """As large ones do."""
+    monkeypatch.setattr("sparkml_gpu.spark.stages.trees.jvm_scoring._MAX_STEPS", -1)
+
+
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """One local session for all tests, with three slots."""

@@ -28,10 +28,7 @@ class Space:
             return rows
         lengths = np.sqrt(Centres.origin(rows.n_columns).costs_of(rows))
         if not lengths.all():
-            raise InputError(
-                f"Column '{self.column}' has a row of length 0, which has no cosine distance. Drop "
-                "such rows, or use distanceMeasure='euclidean'."
-            )
+            raise no_length(self.column)
         if not isinstance(rows, DenseMatrix):
             lengths = np.repeat(lengths, np.diff(rows.offsets))
         return replace(rows, values=rows.values / lengths)
@@ -41,6 +38,13 @@ class Space:
         if self.is_cosine:
             return np.sign(before)
         return before if self.units is None else before / self.units
+
+
+def no_length(column: str) -> InputError:
+    return InputError(
+        f"Column '{column}' has a row of length 0, which has no cosine distance. Drop such rows, "
+        "or use distanceMeasure='euclidean'."
+    )
 
 
 def standard_units(rows: NumericRows, points: Points) -> HostArray:

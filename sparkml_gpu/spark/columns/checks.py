@@ -26,27 +26,36 @@ def finite(name: str, width: int) -> Column:
     return functions.when(_is_too_large(name), not_finite(name)).otherwise(present)
 
 
-def first_term(term: float, name: str, width: int, must_be_finite: bool = False) -> Column:
+def first_term(term: float, name: str, width: int) -> Column:
     """`term`, or an error for a bad row. In a sum, it shares the object of the other terms."""
     vector = as_object(bridge.column(name))
     size = call(vector, "size", "integer")
-    is_sound, fault = size == width, functions.when(size.isNull(), str(null_row(name)))
-    fault = fault.when(size != width, _wrong_size(name, size, width))
-    if must_be_finite:  # one quick pass clears all but rows near the limit
-        is_short = call(vector, "dot", "double", vector) < MAX_VALUE**2 / 2
-        is_sound &= is_short | ~_is_too_large(name)
-        fault = fault.otherwise(_not_finite(name))
+    fault = functions.when(size.isNull(), str(null_row(name)))
+    fault = fault.otherwise(_wrong_size(name, size, width))
     # One error for all faults, as Spark takes milliseconds to plan each.
-    return functions.when(is_sound, term).otherwise(functions.raise_error(fault))
+    return functions.when(size == width, term).otherwise(functions.raise_error(fault))
 
 
 def not_finite(name: str) -> Column:
-    return functions.raise_error(_not_finite(name))
+    return functions.raise_error(too_large(name))
 
 
-def _not_finite(name: str) -> str:
+def too_large(name: str) -> str:
     fault = f"NaN, an infinity or a value beyond ±{MAX_VALUE:g}. Drop or fill such rows"
     return f"Column '{name}' has {fault}."
+
+
+def bad_indices(name: str) -> str:
+    return (
+        f"Column '{name}' has a sparse vector whose indices are out of order, out of range or not "
+        "as many as its values. Build such vectors with Vectors.sparse."
+    )
+
+
+def around_size(name: str, width: int) -> tuple[str, str]:
+    """The message for a row of the wrong size, before and after that size."""
+    before, _, after = str(wrong_size(name, "{}", width)).rpartition("{}")
+    return before, after
 
 
 def _is_too_large(name: str) -> Column:
@@ -56,7 +65,7 @@ def _is_too_large(name: str) -> Column:
 
 
 def _wrong_size(name: str, size: Column, width: int) -> Column:
-    before, _, after = str(wrong_size(name, "{}", width)).rpartition("{}")
+    before, after = around_size(name, width)
     parts = functions.array(functions.lit(before), size.cast("string"), functions.lit(after))
     # Spark counts a join as costly, and so copies no expression that has one into a filter.
     return functions.array_join(parts, "")

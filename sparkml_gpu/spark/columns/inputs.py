@@ -35,10 +35,8 @@ _EXACT_AS_FLOAT = {"boolean", "byte", "short", "float"}
 def vector_features(frame: DataFrame, name: str) -> tuple[Features, list[Column]]:
     field = bridge.find_field(frame, name, "featuresCol")
     if isinstance(field.dataType, VectorUDT):
-        parts = _vector_parts(field.name, is_connect(frame.sparkSession))
-    else:
-        parts = {NUMBERS_FIELD: bridge.matrix_column(field, "featuresCol")}
-    return features_in(field), [part.alias(alias) for alias, part in parts.items()]
+        return features_in(field), [*_vector_parts(field.name, is_connect(frame.sparkSession))]
+    return features_in(field), [bridge.matrix_column(field, "featuresCol").alias(NUMBERS_FIELD)]
 
 
 def features_in(field: types.StructField) -> Features:
@@ -53,15 +51,15 @@ def features_in(field: types.StructField) -> Features:
 
 
 @lru_cache(256)
-def _vector_parts(name: str, on_connect: bool) -> dict[str, Column]:
+def _vector_parts(name: str, on_connect: bool) -> list[Column]:
     """Kept, since a grid asks for each model. Classic Spark and Connect each have their own."""
     rows = bridge.matrix_column(types.StructField(name, VectorUDT()), "featuresCol")
     size = functions.greatest(rows["size"], functions.lit(0))
-    return {
-        NUMBERS_FIELD: rows["values"],
-        SIZE_FIELD: functions.when(rows["type"] == 0, size).otherwise(-1),
-        INDICES_FIELD: rows["indices"],
-    }
+    return [
+        rows["values"].alias(NUMBERS_FIELD),
+        functions.when(rows["type"] == 0, size).otherwise(-1).alias(SIZE_FIELD),
+        rows["indices"].alias(INDICES_FIELD),
+    ]
 
 
 def raw_features(
@@ -92,7 +90,7 @@ def raw_features(
         else:
             numbers.append(field)
     if numbers:
-        precision = "float" if set(kinds) <= {STRING, SET, *_EXACT_AS_FLOAT} else "double"
+        precision = "float" if are_floats(kinds) else "double"
         packed.append(_as_array(frame, numbers, precision).alias(NUMBERS_FIELD))
     nominal = {
         feature: field.metadata["ml_attr"]
@@ -106,6 +104,11 @@ def raw_features(
     if "timestamp" in kinds:
         features = replace(features, zone=str(frame.sparkSession.conf.get(_TIME_ZONE)))
     return features, packed
+
+
+def are_floats(kinds: Sequence[str]) -> bool:
+    """Whether the numbers among featuresCols of these types are packed as floats."""
+    return set(kinds) <= {STRING, SET, *_EXACT_AS_FLOAT}
 
 
 def training_columns(

@@ -79,10 +79,3 @@ def with_results(
 def named(column: Column, result: Result) -> Column:
     attribute = {"num_attrs": result.size, **result.attribute} if result.size else result.attribute
     return column.alias(result.name, metadata={"ml_attr": attribute} if attribute else None)
-
-
-def of_log_odds(margin: Column, unit: float = 1.0) -> tuple[list[Column], list[Column]]:
-    """In the JVM: the vectors of raw predictions and of probabilities, and the latter's cells."""
-    chances = [1 / (1 + functions.exp(sign * unit * margin)) for sign in (1, -1)]
-    pairs = (-margin, margin), chances
-    return [jvm_calls.dense_vector(functions.array(*pair)) for pair in pairs], chances

@@ -1,4 +1,4 @@
-"""Results that MLlib's code computes from our numbers, without leaving classic Spark's JVM."""
+"""Results that are computed from our numbers without leaving classic Spark's JVM."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
@@ -18,16 +18,19 @@ _VALUE, _UNFENCED = (f"twin_{uuid4().hex}" for _ in range(2))
 class Twin(NamedTuple):
     value: Column
     results: Sequence[Column] = ()  # made from `value()`; none if it is the only result
-    needs_fence: bool = False  # even on a Spark that keeps costly steps out of filters
 
 
 # Building a twin costs as much as scoring a million rows.
 _kept: WeakKeyDictionary[object, tuple[Hashable, Twin]] = WeakKeyDictionary()
 
 
+def are_possible(frame: DataFrame, device: str) -> bool:
+    return device.lower() != "cuda" and classic.is_classic(frame) and jvm_calls.are_possible()
+
+
 def may_stay_in_jvm(frame: DataFrame, field: StructField, device: str) -> bool:
-    is_wanted = bridge.is_vector(field.dataType) and device.lower() != "cuda"
-    return is_wanted and classic.is_classic(frame) and jvm_calls.are_possible()
+    """For MLlib's code, which takes only vectors."""
+    return bridge.is_vector(field.dataType) and are_possible(frame, device)
 
 
 def value() -> Column:
@@ -49,7 +52,7 @@ def transform(frame: DataFrame, twin: Twin, results: Sequence[Result]) -> DataFr
     def wanted(columns: Sequence[Column]) -> list[Column]:
         return [named(*pair) for pair in zip(columns, results, strict=True) if pair[1].name]
 
-    is_fenced = twin.needs_fence or compat.copies_costly_steps_into_filters(frame.sparkSession)
+    is_fenced = compat.copies_costly_steps_into_filters(frame.sparkSession)
     if not (is_fenced or twin.results):
         return frame.select("*", *wanted([twin.value]))
     found = frame.withColumn(_UNFENCED if is_fenced else _VALUE, twin.value)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from sparkml_gpu.collective.nccl import nccl_link
 from sparkml_gpu.devices.selection import Trials
 from sparkml_gpu.spark.run.group_tasks import Member
-from sparkml_gpu.spark.run.tasks import task_device, task_scratch, task_threads
+from sparkml_gpu.spark.run.tasks import task_device
 from sparkml_gpu.training.checkpoints import Checkpointing
 from sparkml_gpu.training.early_rows import reading_meanwhile
 from sparkml_gpu.training.intake import Columns
@@ -33,19 +33,18 @@ def work(
     member: Member,
 ) -> Iterator[bytes]:
     """The first task gives the models, and then the seconds of its phases."""
-    group, report, terms = member
+    group, report, terms, threads, scratch = member
     with ExitStack() as stack:
-        opening = partial(stack.enter_context, task_device(requested_device, trials))
+        opening = partial(stack.enter_context, task_device(requested_device, trials, threads))
         (device, choice), batches = reading_meanwhile(
             opening, batches, terms.room.worker_bytes // 4
         )
-        scratch = task_scratch(terms.encrypts_files)
         worker = Worker(
             device, group, scratch=scratch, room=terms.room, checkpointing=checkpointing
         )
         if group.rank == 0:
             worker.report = report
-        worker.report(f"Workers: {group.size}. Threads each: {task_threads()}. Device: {choice}")
+        worker.report(f"Workers: {group.size}. Threads each: {threads}. Device: {choice}")
         if group.size > 1 and terms.nccl and requested_device != "cpu":
             worker.link, way = stack.enter_context(nccl_link(group, device, terms.peer_seconds))
             worker.report(f"Histograms travel over {way}")

@@ -13,12 +13,14 @@ from typing import NamedTuple
 import pyarrow as pa
 from pyspark.sql import DataFrame, Row, SparkSession
 
+from sparkml_gpu.arrays.spool import Scratch
 from sparkml_gpu.collective import failures, wire
 from sparkml_gpu.collective.coordinator import Report
 from sparkml_gpu.collective.group import Alone, Group
 from sparkml_gpu.errors import InputError, WorkerGroupError
 from sparkml_gpu.spark.run import outcomes
 from sparkml_gpu.spark.run.row_sources import Read, Spread
+from sparkml_gpu.spark.run.tasks import task_scratch, task_threads
 from sparkml_gpu.spark.session.encryption import encrypts_files, encrypts_network
 from sparkml_gpu.spark.session.workers import while_wanted
 from sparkml_gpu.training.intake import no_rows
@@ -61,6 +63,8 @@ class Member(NamedTuple):
     group: Group
     report: Report
     terms: Terms
+    threads: int
+    scratch: Scratch
 
 
 # What each task runs. It returns its share of the result: any number of byte strings.
@@ -134,7 +138,8 @@ class Task:
         try:
             with warnings.catch_warnings(record=True) as caught, while_wanted(), join() as joined:
                 warnings.simplefilter("always")
-                member = Member(joined[0], joined[1] or reports.append, self.terms)
+                means = task_threads(), task_scratch(self.terms.encrypts_files)
+                member = Member(joined[0], joined[1] or reports.append, self.terms, *means)
                 with closing(read(batches)) as rows:
                     results = list(self.work(rows, member))
         except failures.RankTakenError:

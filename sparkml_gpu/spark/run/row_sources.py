@@ -122,6 +122,10 @@ class DirectSource:
         ranks = self._spark.range(0, size, 1, size)
         return Spread(ranks, partial(_read_files, self._scan, self._is_keyed, size, threads))
 
+    def batches(self, threads: int) -> Generator[pa.RecordBatch, None, None]:
+        """All rows, in this process."""
+        return self._scan.batches(threads=threads)
+
     def in_tasks(self, keep_partitions: bool) -> tuple[Spread, int]:
         if keep_partitions:
             raise NotPlainError("the result depends on Spark's order of the rows")

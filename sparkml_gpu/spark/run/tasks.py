@@ -33,12 +33,12 @@ def on_device(
 
 
 @contextmanager
-def task_device(requested: str, trial: Trials) -> Iterator[tuple[Device, str]]:
+def task_device(requested: str, trial: Trials, threads: int = 0) -> Iterator[tuple[Device, str]]:
     """The device of this task, with Spark's share of cores or GPUs, and a line that says why."""
     context = TaskContext.get()
     gpus = context.resources().get("gpu") if context else None
     gpu_index = index_of_gpu(gpus.addresses[0]) if gpus and requested.lower() != "cpu" else 0
-    device, reason = select_device(requested.lower(), trial, task_threads(), gpu_index)
+    device, reason = select_device(requested.lower(), trial, threads or task_threads(), gpu_index)
     choice = f"{device.name} ({reason})"
     _log.info("Running on %s", choice)
     try:

@@ -3,17 +3,18 @@
 import math
 import threading
 import warnings
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
 
 from pyspark.sql import Row, SparkSession
 
 from sparkml_gpu.collective.failures import GatherError, TooFewWorkersError
 from sparkml_gpu.errors import InputError, WorkerGroupError
+from sparkml_gpu.spark.run import driver_fits
 from sparkml_gpu.spark.run.classic_groups import ClassicGroups
 from sparkml_gpu.spark.run.connect_groups import ConnectGroups
 from sparkml_gpu.spark.run.group_tasks import Task, Work, log, results, terms
-from sparkml_gpu.spark.run.row_sources import RowSource
+from sparkml_gpu.spark.run.row_sources import DirectSource, RowSource
 from sparkml_gpu.spark.session.shipping import is_connect, within_plan_limit
 
 _ATTEMPTS = 3
@@ -58,10 +59,19 @@ def run_group(
     work = within_plan_limit(spark, work)  # it may hold an initial model
     task = Task(work, terms(spark, planned))
     size = _Size(groups, planned, fewest, is_asked=bool(requested))
+    # The driver's is one worker, and so meets no floor and no limit of a smaller group.
+    may_be_alone = fewest == 1 and size.workers == planned
+    if (
+        may_be_alone
+        and isinstance(source, DirectSource)
+        and driver_fits.suits(spark, source, device)
+    ):
+        with _turn_for(planned):
+            return driver_fits.run(spark, source, task, planned)
     faults = 0
     while True:
         try:
-            with _one_group_at_a_time if size.workers > 1 else nullcontext():
+            with _turn_for(size.workers):
                 return results(groups.attempt(task, size.workers, size.is_optional))
         except GatherError as error:
             size.shrink(error.workers, str(error))
@@ -73,6 +83,10 @@ def run_group(
                 message = f"The fit failed {faults} times. The last time: {error}"
                 raise WorkerGroupError(message) from error.__cause__
             log.warning("%s Trying again.", error)
+
+
+def _turn_for(workers: int) -> AbstractContextManager[object]:
+    return _one_group_at_a_time if workers > 1 else nullcontext()
 
 
 def _wanted(source: RowSource) -> int:

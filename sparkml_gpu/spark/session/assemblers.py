@@ -10,11 +10,14 @@ from pyspark.sql import DataFrame
 from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.spark.session import catalyst, classic
 
+_CELLS = f"cells_{uuid4().hex}"
+
 
 class Cells(NamedTuple):
     frame: DataFrame  # with one more column
     name: str  # of that column, which has the cells of each vector as an array
     dense_from: int
+    are_floats: bool
 
 
 def find_cells(frame: DataFrame, vector: str, may_narrow: bool) -> Cells | None:
@@ -22,7 +25,7 @@ def find_cells(frame: DataFrame, vector: str, may_narrow: bool) -> Cells | None:
 
     With `may_narrow`, cells from float columns stay floats.
     """
-    if not classic.is_classic(frame) or frame.isStreaming:
+    if not classic.is_classic(frame) or frame.is_cached or frame.isStreaming:
         return None
     try:
         return _Rewriting(frame).cells(frame.columns.index(vector), may_narrow)
@@ -39,14 +42,10 @@ class _Rewriting:
 
     def cells(self, place: int, may_narrow: bool) -> Cells | None:
         node, above = self._frame._jdf.queryExecution().analyzed(), []
-        # Of a copy, since a frame looks for caches only once.
-        cached = classic.of_plan(self._frame, node)._jdf.queryExecution().withCachedData()
         wanted = node.output().apply(place)
         while True:
             kind = catalyst.class_of(node).removeprefix(catalyst.LOGICAL)
             if kind not in catalyst.ROW_BY_ROW:
-                return None
-            if catalyst.class_of(cached) != catalyst.LOGICAL + kind:
                 return None
             above.append((node, kind))
             if kind == "Project":
@@ -57,16 +56,25 @@ class _Rewriting:
                     wanted = wanted.child()
                 if catalyst.short_name(wanted) != "AttributeReference":
                     break
-            node, cached = node.child(), cached.child()
-        if not (assembler := catalyst.as_assembler(wanted)):
+            node = node.child()
+        if not (assembler := catalyst.as_assembler(wanted)) or self._meets_a_cache(above):
             return None
         fields = catalyst.as_json(wanted.children().apply(0).dataType())["fields"]
         if any(field["type"] != "double" for field in fields):  # a vector
             return None
-        name = f"cells_{uuid4().hex}"
-        cells = self._cells(wanted, assembler, _floats(wanted, assembler) if may_narrow else None)
-        plan = self._with_column(above, self._named(cells, name))
-        return Cells(classic.of_plan(self._frame, plan), name, assembler.dense_from)
+        floats = _floats(wanted, assembler) if may_narrow else None
+        cells = self._named(self._cells(wanted, assembler, floats), _CELLS)
+        frame = classic.of_plan(self._frame, self._with_column(above, cells))
+        return Cells(frame, _CELLS, assembler.dense_from, floats is not None)
+
+    def _meets_a_cache(self, nodes: list[tuple[Any, str]]) -> bool:
+        # Of a copy, since a frame looks for caches only once.
+        cached = classic.of_plan(self._frame, nodes[0][0])._jdf.queryExecution().withCachedData()
+        for _, kind in nodes:
+            if catalyst.class_of(cached) != catalyst.LOGICAL + kind:
+                return True
+            cached = cached.child()
+        return False
 
     def _cells(self, function: Any, assembler: catalyst.Assembler, floats: Any) -> Any:
         values = assembler.cells if floats is None else floats

@@ -50,6 +50,10 @@ def count_dynamic_slots(spark: SparkSession) -> int:
     return int(each * settings.getInt("spark.dynamicAllocation.maxExecutors", 2**31 - 1))
 
 
+def count_task_cores(spark: SparkSession) -> int:
+    return math.ceil(float(spark.sparkContext._jsc.sc().conf().get("spark.task.cpus", "1")))
+
+
 def count_reading_cores(spark: SparkSession, n_tasks: int) -> int:
     """For each of so many tasks: its own cores, and its share of those that can run no task.
 
@@ -57,7 +61,7 @@ def count_reading_cores(spark: SparkSession, n_tasks: int) -> int:
     """
     context = spark.sparkContext._jsc.sc()
     settings = context.conf()
-    own = math.ceil(float(settings.get("spark.task.cpus", "1")))
+    own = count_task_cores(spark)
     if context.isLocal():
         return max(own, own * count_slots(spark) // n_tasks)
     if not (gpus := settings.getInt("spark.executor.resource.gpu.amount", 0)):
@@ -77,6 +81,12 @@ def of_plan(like: DataFrame, plan: Any, session: Any = None) -> DataFrame:
 
 def is_local(spark: SparkSession) -> bool:
     return bool(spark.sparkContext._jsc.sc().isLocal())
+
+
+def scratch_folder(spark: SparkSession) -> str:
+    """The driver's own, in `spark.local.dir`. It goes when Spark does."""
+    context: Any = spark.sparkContext
+    return str(context._temp_dir)
 
 
 def driver_hosts(spark: SparkSession) -> tuple[str, str]:

@@ -10,7 +10,7 @@ import pyspark
 from py4j.protocol import Py4JError
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, functions
-from pyspark.sql.types import ArrayType, ByteType, IntegerType
+from pyspark.sql.types import ArrayType, ByteType, DataType, IntegerType
 
 from sparkml_gpu.spark.session.catalyst import EXPRESSIONS
 from sparkml_gpu.spark.session.classic import is_spark_3
@@ -35,13 +35,12 @@ def constant(value: Any, jvm_class: str) -> Column:
     return _column(_find(EXPRESSIONS + "Literal").fromObject(value, _type(jvm_class)))
 
 
-def call(target: Column, method: str, result: str, *arguments: Column) -> Column:
-    """Null if an argument is. `result` is "double", "integer", "vector" or a JVM class."""
+def call(target: Column, method: str, result: str | DataType, *arguments: Column) -> Column:
+    """Null if an argument is. `result` is a type, a simple one's name, "vector" or a JVM class."""
     invoke = _find(EXPRESSIONS + "objects.Invoke")
     given = _sequence(*map(_expression, arguments))
-    return _column(
-        invoke(_expression(target), method, _type(result), given, _sequence(), True, True, True)
-    )
+    kind = _type(result) if isinstance(result, str) else _parsed(result.json())
+    return _column(invoke(_expression(target), method, kind, given, _sequence(), True, True, True))
 
 
 def as_object(vector: Column) -> Column:
@@ -83,8 +82,11 @@ def _codec() -> Column:
 def _type(name: str) -> Any:
     if "." in name:
         return _find("org.apache.spark.sql.types.ObjectType")(_loaded(name))
-    text = VectorUDT().json() if name == "vector" else f'"{name}"'
-    return _find("org.apache.spark.sql.types.DataType").fromJson(text)
+    return _parsed(VectorUDT().json() if name == "vector" else f'"{name}"')
+
+
+def _parsed(json: str) -> Any:
+    return _find("org.apache.spark.sql.types.DataType").fromJson(json)
 
 
 def _expression(column: Column) -> Any:

@@ -10,11 +10,10 @@ import pyarrow as pa
 from pyspark.ml import Model
 from pyspark.ml.util import MLWriter
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.types import StructField
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.device import CpuDevice
-from sparkml_gpu.spark.columns import bridge, inputs, twins
+from sparkml_gpu.spark.columns import inputs
 from sparkml_gpu.spark.columns.results import Result, Scoring, with_results
 from sparkml_gpu.spark.run.tasks import task_device
 from sparkml_gpu.spark.session import stock_twins
@@ -39,13 +38,8 @@ class FittedModel(GroupModel, FittedMethods[F]):
         """What the constructor of MLlib's model takes after the uid."""
 
     @abstractmethod
-    def _twin(self, name: str) -> twins.Twin:
-        """Scores the vector column of this name in the JVM."""
-
-    @property
-    def _scores_in_jvm(self) -> bool:
-        """Whether MLlib scores a row sooner than it gets to Python and back."""
-        return True
+    def _in_jvm(self, dataset: DataFrame) -> DataFrame | None:
+        """The outputs, if they need no trip to Python."""
 
     @property
     def hasSummary(self) -> bool:
@@ -93,12 +87,7 @@ class FittedModel(GroupModel, FittedMethods[F]):
         return self._fitted.encoding.features
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        if not (field := self._field_for_jvm(dataset)):
-            return self._scored_in_python(dataset)
-        self._trained().require_same(features := inputs.features_in(field))
-        settings = features.column, repr([self._setting(f"threshold{s}") for s in ("", "s")])
-        twin = twins.kept(self._fitted, settings, partial(self._twin, features.column))
-        return twins.transform(dataset, twin, list(self._results().values()))
+        return self._in_jvm(dataset) or self._scored_in_python(dataset)
 
     def _scored_in_python(self, dataset: DataFrame) -> DataFrame:
         return with_results(dataset, *self._scoring(dataset))
@@ -110,13 +99,6 @@ class FittedModel(GroupModel, FittedMethods[F]):
             _score, self._fitted_class, self._dump_data(), self._values(), list(results)
         )
         return Scoring(score, packed, list(results.values()), self._trained().count, features)
-
-    def _field_for_jvm(self, dataset: DataFrame) -> StructField | None:
-        """The vector column, if it is to be scored in the JVM."""
-        if self._raw_names() is not None or not self._scores_in_jvm:
-            return None
-        field = bridge.find_field(dataset, self.getFeaturesCol(), "featuresCol")
-        return field if twins.may_stay_in_jvm(dataset, field, self.getDevice()) else None
 
     def _one_row(self, value: Any) -> dict[str, Any]:
         """Each output for one vector or, with featuresCols, for one Row, dict or list."""

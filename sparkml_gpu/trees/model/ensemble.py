@@ -152,6 +152,10 @@ class Ensemble:
         return np.asarray(tree.values / np.where(covers > 0, covers, 1))
 
     @cached_property
+    def depths(self) -> HostArray:
+        return np.array([tree.depth for tree in self.trees], np.int32)
+
+    @cached_property
     def fingerprint(self) -> str:
         """SHA-256 of all that decides a prediction. Column names are no part of it."""
         digest = hashlib.sha256()

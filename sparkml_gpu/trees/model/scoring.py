@@ -10,6 +10,7 @@ import pyarrow as pa
 from sparkml_gpu.arrays.columns import wrong_size
 from sparkml_gpu.arrays.matrices import Matrix, merged, offsets_from_lengths
 from sparkml_gpu.devices.base import Device, HostArray
+from sparkml_gpu.devices.cpu.native import core
 from sparkml_gpu.devices.tree_data import MASK_SHIFT, MISSING_LEFT, ON_SET, ORIGIN, Forest, RawRows
 from sparkml_gpu.devices.tree_kernels import TreeKernels
 from sparkml_gpu.training.features import OFFSET_FIELD, read_offsets, text_field, to_device
@@ -22,7 +23,7 @@ class Scorer:
     def __init__(self, model: Ensemble, device: Device) -> None:
         self.model, self.device = model, device
         self.kernels = TreeKernels.on(device)
-        self.forest = Forest(*map(device.to_device, _lay_out(model)))
+        self.forest = Forest(*map(device.to_device, lay_out(model)))
         self._by_tree: dict[str, Forest] = {}
 
     def upload(self, matrix: Matrix, members: HostArray | None = None) -> RawRows:
@@ -90,7 +91,7 @@ class Scorer:
 
 
 def predicted_numbers(model: Ensemble, margins: HostArray) -> HostArray:
-    return np.exp(margins) if model.objective.log_link else margins
+    return _exp(margins) if model.objective.log_link else margins
 
 
 def raw_predictions(model: Ensemble, margins: HostArray) -> HostArray:
@@ -105,18 +106,29 @@ def probabilities(model: Ensemble, margins: HostArray) -> HostArray:
 
 def _of_the_trees(model: Ensemble, margins: HostArray) -> HostArray:
     if model.holds_class_weights:
-        totals = margins.sum(axis=1, keepdims=True)
+        totals = _row_sums(margins)
         even = np.full_like(margins, 1 / model.n_classes)  # where no row was drawn for any tree
         return np.asarray(np.divide(margins, totals, out=even, where=totals > 0))
     if unit := model.objective.log_odds:
         log_odds = unit * margins
-        with np.errstate(over="ignore"):
-            return np.asarray(1 / (1 + np.exp(np.hstack([log_odds, -log_odds]))))
-    chances = np.exp(margins - margins.max(axis=1, keepdims=True))
-    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+        return np.asarray(1 / (1 + _exp(np.hstack([log_odds, -log_odds]))))
+    chances = _exp(margins - margins.max(axis=1, keepdims=True))
+    return np.asarray(chances / _row_sums(chances))
 
 
-def _lay_out(model: Ensemble) -> Forest:
+def _exp(powers: HostArray) -> HostArray:
+    """With the same bits on every processor, and in the JVM."""
+    found = np.array(powers, np.float64, order="C")
+    core.exponentials(found.reshape(-1))
+    return found
+
+
+def _row_sums(numbers: HostArray) -> HostArray:
+    """From left to right, as in the JVM; `sum` has an order of its own."""
+    return np.asarray(numbers.cumsum(axis=1)[:, -1:])
+
+
+def lay_out(model: Ensemble) -> Forest:
     trees = model.trees
 
     def joined(name: str) -> HostArray:
@@ -141,7 +153,7 @@ def _lay_out(model: Ensemble) -> Forest:
         tables.append(bins)
     return Forest(
         roots=roots.astype(np.int32),
-        depths=np.array([tree.depth for tree in trees], np.int32),
+        depths=model.depths,
         outputs=np.array([tree.output for tree in trees], np.int32),
         features=joined("features").clip(0).astype(np.uint32),
         left_children=left_children.astype(np.uint32),

@@ -21,7 +21,7 @@ N_ROWS = 3000
 
 
 @pytest.fixture(autouse=True)
-def _files_of_any_size(monkeypatch):
+def _files_of_any_size(monkeypatch, trees_score_in_python):
     monkeypatch.setattr(row_places, "_FEWEST_BYTES", 0)
 
 

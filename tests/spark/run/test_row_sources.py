@@ -73,7 +73,7 @@ def _assert_same_rows(estimator, frame, rng):
 def test_both_sources_give_one_model(spark, tmp_path, make):
     rng = np.random.default_rng([0, *make.__name__.encode()])
     frame, params, settings = make(spark, rng, tmp_path)
-    estimator = _trees(**params, numWorkers=int(rng.integers(1, 3)))
+    estimator = _trees(**params, minWorkers=int(rng.integers(1, 3)))  # one is the driver
     with settings_of(spark, settings):
         _assert_same_rows(estimator, frame, rng)
         chosen = estimator.fit(frame)
@@ -190,7 +190,7 @@ def test_distinct_float_columns_travel_as_floats(spark, names, kind):
 def test_a_ranker_finds_each_query_whole(spark, table):
     frame = table.withColumn("query", F.pmod("id", F.lit(37)).cast("string"))
     frame = _assembled(frame.withColumn("label", (F.col("label") > 0.7).cast("int")))
-    ranker = BoostedTreesRanker(queryCol="query", maxIter=2, numWorkers=2, device="cpu")
+    ranker = BoostedTreesRanker(queryCol="query", maxIter=2, minWorkers=2, device="cpu")
     chosen = ranker.fit(frame)
     with settings_of(spark, BRIDGE):
         assert chosen.fingerprint == ranker.fit(frame).fingerprint

@@ -18,6 +18,7 @@ assert "pyspark.ml" not in sys.modules
 """
 
 
+@pytest.mark.usefixtures("trees_score_in_python")
 @pytest.mark.parametrize("source", ["auto", "bridge"])
 def test_fitting_and_scoring_trees_need_no_pyspark_ml(spark, tmp_path, monkeypatch, source):
     spark.range(50).selectExpr("id x", "id % 2 label").write.parquet(str(tmp_path / "rows"))
@@ -33,7 +34,7 @@ def test_fitting_and_scoring_trees_need_no_pyspark_ml(spark, tmp_path, monkeypat
     monkeypatch.setattr(cloudpickle, "dumps", noting)
     spark.conf.set("spark.sparkml_gpu.rowSource", source)
     try:
-        BoostedTreesClassifier(maxIter=1).fit(frame).transform(frame)
+        BoostedTreesClassifier(maxIter=1, minWorkers=2).fit(frame).transform(frame)
     finally:
         spark.conf.unset("spark.sparkml_gpu.rowSource")
     assert len(paths) == 2

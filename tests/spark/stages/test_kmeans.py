@@ -14,6 +14,7 @@ from pyspark.sql import SparkSession
 
 from sparkml_gpu import InputError, clustering
 from sparkml_gpu.clustering import KMeans, KMeansModel
+from sparkml_gpu.spark.stages import kmeans_scoring
 from tests.support.clusters import blobs, fit_clusters
 from tests.support.frames import as_vector
 
@@ -121,10 +122,25 @@ def test_two_workers_give_the_centres_of_one_and_mllib_takes_them(frame, tmp_pat
         assert getattr(twin.summary, name) == getattr(model.summary, name)
 
     in_jvm = model.transform(frame).schema["prediction"]
-    monkeypatch.setattr(clustering, "_MOST_JVM_CELLS", 0)
+    monkeypatch.setattr(kmeans_scoring, "_MAX_CELLS", 0)
     ours = model.transform(frame).schema["prediction"]
     assert (ours.dataType, ours.metadata) == (in_jvm.dataType, in_jvm.metadata)
     assert labels(model, frame) == expected
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"standardization": True}, {"distanceMeasure": "cosine"}], ids=str
+)
+def test_the_jvm_breaks_near_ties_as_our_kernels_do(spark, frame, params):
+    model, rng = KMeans(k=5, seed=0, **params).fit(frame), np.random.default_rng(0)
+    centres = np.array(model.clusterCenters())
+    one, other = centres[rng.integers(0, 5, (2, 600))]
+    x = (one + other) / 2 * (1 + 2e-16 * rng.integers(-2, 3, one.shape))
+    x[::2, 1:] *= rng.random((300, x.shape[1] - 1)) < 0.7
+    rows = frame_of(spark, x, np.ones(len(x)))
+    assert "Python" not in model.transform(rows.localCheckpoint())._jdf.queryExecution().toString()
+    assert labels(model, rows) == model.predict_array(x).tolist()
+    rows.unpersist()
 
 
 def test_a_grid_on_the_gpu(spark_gpu, frame, task_launches):

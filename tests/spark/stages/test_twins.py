@@ -1,5 +1,6 @@
 """Scoring by calls inside the JVM, beside the trip to Python."""
 
+import json
 import re
 
 import numpy as np
@@ -10,7 +11,7 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions
 
 from sparkml_gpu import classification, clustering, feature, regression
-from sparkml_gpu.spark.session import jvm_calls
+from sparkml_gpu.spark.session import jvm_calls, jvm_classes
 
 SCALED = {"inputCol": "features", "outputCol": "prediction"}
 ESTIMATORS = {
@@ -21,6 +22,7 @@ ESTIMATORS = {
     "binomial": classification.LogisticRegression(regParam=0.1),
     "multinomial": classification.LogisticRegression(regParam=0.1, family="multinomial"),
     "kmeans": clustering.KMeans(k=3, maxIter=100),
+    "cosine": clustering.KMeans(k=2, maxIter=100, distanceMeasure="cosine"),
     "scaler": feature.StandardScaler(**SCALED),
 }
 
@@ -42,7 +44,7 @@ def models(frame):
 
 def calls(frame):
     plan = frame._jdf.queryExecution().optimizedPlan().toString()
-    return len(re.findall(r"\.(predict|dot|serialize)\b", plan))
+    return len(re.findall(r"\.(dot|serialize)\b|sparkml_gpu\.(Trees|Centres)@", plan))
 
 
 def numbers(frame):
@@ -99,6 +101,7 @@ def test_two_transforms_of_one_model_can_be_joined(frame, models):
         (["gbt", "linear", "multinomial", "kmeans"], Vectors.dense(1, 2), "a row of size 2,"),
         (["binomial", "multinomial", "kmeans"], Vectors.dense(1, np.nan, 1), "has NaN"),
         (["linear", "kmeans"], Vectors.sparse(3, {1: -np.inf}), "has NaN, an infinity"),
+        (["cosine"], Vectors.sparse(3, {}), "a row of length 0"),
         (["kmeans"], Vectors.dense(1, 2e100, 1), "a value beyond"),
     ],
 )
@@ -107,6 +110,26 @@ def test_a_bad_row_is_named(spark, frame, models, names, row, message):
     for name in names:
         with pytest.raises((PySparkException, Py4JJavaError), match=message):
             models[name].transform(bad).collect()
+
+
+@pytest.mark.parametrize("indices", [[2, 1], [1, 1], [-1, 0], [0, 3], [0]], ids=str)
+def test_a_broken_sparse_vector_is_named(spark, frame, models, indices):
+    cells = {"type": 0, "size": 3, "indices": indices, "values": [1.0, 2.0]}
+    text = functions.lit(json.dumps({"features": cells}))
+    bad = spark.range(1).select(functions.from_json(text, frame.select("features").schema).features)
+    for name in ("gbt", "kmeans"):
+        with pytest.raises((PySparkException, Py4JJavaError), match="'features' has a sparse"):
+            models[name].transform(bad.toDF("features")).collect()
+
+
+@pytest.mark.parametrize("name", ["gbt", "kmeans"])
+def test_without_our_classes_rows_make_the_trip(spark, frame, models, monkeypatch, name):
+    wanted = numbers(models[name].transform(frame))
+    monkeypatch.setattr(jvm_classes, "_sent", {})
+    monkeypatch.setattr(jvm_classes, "_compiler", lambda _: None)
+    scored = models[name].transform(frame)
+    assert calls(scored) == 0
+    np.testing.assert_array_equal(numbers(scored), wanted)
 
 
 def test_a_row_just_within_the_limit_is_scored(spark, frame, models):

@@ -7,9 +7,15 @@ from pyspark.sql import Column, functions
 
 from sparkml_gpu.linear.model import LinearFit
 from sparkml_gpu.spark.columns import bridge, checks, twins
-from sparkml_gpu.spark.columns.results import of_log_odds
 from sparkml_gpu.spark.columns.twins import Twin
-from sparkml_gpu.spark.session.jvm_calls import VECTOR, as_column, as_object, call, constant
+from sparkml_gpu.spark.session.jvm_calls import (
+    VECTOR,
+    as_column,
+    as_object,
+    call,
+    constant,
+    dense_vector,
+)
 from sparkml_gpu.spark.session.stock_twins import jvm_vector
 
 
@@ -24,8 +30,10 @@ def margin(name: str, fitted: LinearFit) -> Column:
 
 
 def binomial(name: str, fitted: LinearFit, margin_cut: float) -> Twin:
-    is_second = (twins.value() > margin_cut).cast("double")
-    return Twin(margin(name, fitted), [*of_log_odds(twins.value())[0], is_second])
+    log_odds = twins.value()
+    chances = [1 / (1 + functions.exp(each)) for each in (log_odds, -log_odds)]
+    vectors = [dense_vector(functions.array(*pair)) for pair in ((-log_odds, log_odds), chances)]
+    return Twin(margin(name, fitted), [*vectors, (log_odds > margin_cut).cast("double")])
 
 
 def multinomial(name: str, fitted: LinearFit, stock: Any) -> Twin:

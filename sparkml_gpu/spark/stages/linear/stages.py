@@ -3,6 +3,7 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +21,7 @@ from sparkml_gpu.linear import fitting
 from sparkml_gpu.linear.model import LinearFit, LogisticFit, RegressionFit
 from sparkml_gpu.linear.settings import BOUNDS, LogisticSettings, RegressionSettings, Settings
 from sparkml_gpu.param_rules import filled
-from sparkml_gpu.spark.columns import bridge
+from sparkml_gpu.spark.columns import bridge, inputs, twins
 from sparkml_gpu.spark.columns.results import Result
 from sparkml_gpu.spark.columns.twins import Twin
 from sparkml_gpu.spark.session import stock_twins
@@ -56,6 +57,21 @@ class LinearModel(FittedModel[F], LinearParams):
     def predict(self, value: Any) -> float:
         """For one vector or, with featuresCols, one Row, dict or list. Runs on the driver's CPU."""
         return float(self._one_row(value)["prediction"])
+
+    @abstractmethod
+    def _twin(self, name: str) -> Twin:
+        """Scores the vector column of this name in the JVM."""
+
+    def _in_jvm(self, dataset: DataFrame) -> DataFrame | None:
+        if self._raw_names() is not None:
+            return None
+        field = bridge.find_field(dataset, self.getFeaturesCol(), "featuresCol")
+        if not twins.may_stay_in_jvm(dataset, field, self.getDevice()):
+            return None
+        self._trained().require_same(inputs.features_in(field))
+        settings = field.name, repr([self._setting(f"threshold{s}") for s in ("", "s")])
+        twin = twins.kept(self._fitted, settings, partial(self._twin, field.name))
+        return twins.transform(dataset, twin, list(self._results().values()))
 
     def evaluate(self, dataset: DataFrame) -> Any:
         """A summary of the predictions on `dataset`."""

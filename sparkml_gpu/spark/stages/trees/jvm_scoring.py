@@ -1,93 +1,74 @@
-"""Scores a small model inside classic Spark's JVM, sooner than its rows could get to Python.
+"""Scores trees inside classic Spark's JVM, where that is sooner done than a trip to Python."""
 
-MLlib's regression trees only find the leaves, so the numbers stay ours.
-"""
-
-import json
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 from pyspark.ml.linalg import VectorUDT
-from pyspark.sql import Column, functions
-from pyspark.sql.types import ArrayType, DoubleType, StructType
+from pyspark.sql.types import DoubleType, StructType
 
-from sparkml_gpu.devices.base import HostArray
-from sparkml_gpu.devices.cpu.device import CpuDevice
-from sparkml_gpu.devices.tree_data import RawRows
-from sparkml_gpu.spark.columns import bridge, checks, twins
-from sparkml_gpu.spark.columns.results import of_log_odds
-from sparkml_gpu.spark.columns.twins import Twin
-from sparkml_gpu.spark.session import stock_models
-from sparkml_gpu.spark.session.jvm_calls import as_object, call, constant
-from sparkml_gpu.spark.stages.trees.models import Output
-from sparkml_gpu.trees.algorithms import FOREST, TREE
-from sparkml_gpu.trees.formats.mllib_missing import with_missing_right
+from sparkml_gpu.arrays.matrices import offsets_from_lengths
+from sparkml_gpu.devices.tree_data import MASK_SHIFT, MISSING_RIGHT, ORIGIN
+from sparkml_gpu.spark.columns.row_functions import RowFunction, as_bytes
 from sparkml_gpu.trees.model.ensemble import Ensemble
-from sparkml_gpu.trees.model.scoring import Scorer
-from sparkml_gpu.trees.objectives import VARIANCE
+from sparkml_gpu.trees.model.scoring import lay_out
 
-_MAX_STEPS = 160  # of a row through all trees; from about 200, the trip to Python is shorter
-_MAX_TREES = 32  # each adds to a method that Java compiles only while it is short
-_MAX_DEPTH = 10  # leading NaN left can triple the nodes with each level
-_MAX_NUMBERS = 5000  # in all nodes, which travel with every query
+CLASS = "Trees"
+
+_MAX_STEPS = 1000  # of a row through all trees; with more, the core's vector loops pay for the trip
+_MAX_NUMBERS = 150_000  # in all nodes, which each row has to find in the processor's cache
+
+_NUMBER, _EXPONENTIAL, _LOG_ODDS, _SHARES, _SOFTMAX = range(5)  # from margins to results
+_SCORES = StructType().add("raw", VectorUDT()).add("chances", VectorUDT()).add("best", DoubleType())
 
 
-def suits(model: Ensemble, has_thresholds: bool) -> bool:
-    """For a model of one of MLlib's algorithms."""
-    is_adjusted = has_thresholds or model.calibration is not None
-    if model.n_classes and (model.family.averages or (model.family.boosts and is_adjusted)):
+def suits(model: Ensemble) -> bool:
+    features, trees = model.features, model.trees
+    if model.calibration or features.strings or features.sets or features.dense_only:
         return False
-    if sum(tree.values.size for tree in model.trees) > _MAX_NUMBERS:
-        return False
-    depths = [tree.depth for tree in model.trees]
-    return len(depths) <= _MAX_TREES and sum(depths) <= _MAX_STEPS and max(depths) <= _MAX_DEPTH
+    return (
+        sum(tree.values.size for tree in trees) <= _MAX_NUMBERS
+        and int(model.depths.sum()) <= _MAX_STEPS
+        and not any((tree.missing & ORIGIN).any() for tree in trees)
+    )
 
 
-def twin(name: str, model: Ensemble, output: Output) -> Twin:
-    """`output` is the one that follows from the margins. `name` is a vector column's."""
-    total, row = checks.first_term(0.0, name, model.features.count), as_object(bridge.column(name))
-    kind = f"org.apache.spark.ml.{TREE.model_class('regression')}"
-    for tree in stock_models.in_jvm(_adding(model)).trees():
-        total += call(constant(tree, kind), "predict", "double", row)
-    results = []
+def function(model: Ensemble, thresholds: Sequence[float] | None) -> RowFunction:
+    """A classifier's has its class twice, as `columns.class_scores` does."""
+    fill = partial(_fill, model, thresholds or [1.0] * model.n_classes)
+    own = RowFunction(CLASS, model, repr(thresholds), fill, model.features.count, DoubleType())
+    return own._replace(kind=_SCORES, fields=[*_SCORES.names, "best"]) if model.n_classes else own
+
+
+def _fill(model: Ensemble, thresholds: Sequence[float], made: Any) -> None:
+    forest = lay_out(model)
+    # A node's slot is its feature's place among the used ones, and then a bit for where NaN goes.
+    used, places = np.unique(forest.features, return_inverse=True)
+    slots = 2 * places + (forest.routes & MISSING_RIGHT)
+    nodes = as_bytes(np.int32, used, slots, forest.left_children)
+    made.setNodes(*nodes, *as_bytes(np.float64, forest.thresholds))
+
+    first_words = (forest.routes >> MASK_SHIFT).astype(np.int32) - 1
+    if has_categories := (first_words >= 0).any():
+        bins = [model.category_bins.get(feature, np.empty(0)) for feature in used.tolist()]
+        starts = offsets_from_lengths(np.array(list(map(len, bins))))
+        tables = as_bytes(np.int32, starts, np.concatenate(bins))
+        made.setCategories(first_words.tobytes(), *as_bytes(np.int64, forest.masks), *tables)
+
+    # The deepest trees come first, so that a level has only so many of them to walk.
+    order = np.argsort(-forest.depths, kind="stable")
+    walkers = (forest.depths[:, None] > np.arange(forest.depths.max())).sum(axis=0)
+    trees = as_bytes(np.int32, forest.roots[order], walkers, np.argsort(order), forest.outputs)
+    made.setTrees(*trees, bool(walkers.sum() <= len(used) and not has_categories))
+
+    addends, base, limits = as_bytes(np.float64, forest.values, model.base, np.array(thresholds))
+    made.setResults(addends, base, _link(model), float(model.objective.log_odds), limits)
+
+
+def _link(model: Ensemble) -> int:
+    if not model.n_classes:
+        return _EXPONENTIAL if model.objective.log_link else _NUMBER
     if model.holds_class_weights:
-        tables = output.compute(_AtLeaves(model, CpuDevice()), None)  # type: ignore[arg-type]
-        results = [_looked_up(table, twins.value()) for table in tables]
-    elif model.n_classes:
-        vectors, (first, second) = of_log_odds(twins.value(), model.objective.log_odds)
-        results = [*vectors, *[(second > first).cast("double")] * 2]
-    # Moved into a branch of a later step, the sum would make the row's object for each tree.
-    return Twin(total, results, needs_fence=len(model.trees) > 1)
-
-
-def _adding(model: Ensemble) -> Ensemble:
-    """Trees that predict their addends or, for a tree of classes, the number of the leaf."""
-    trees = [
-        tree._replace(
-            values=tree.leaf_numbers()[:, None] * 1.0
-            if model.holds_class_weights
-            else model.addends(tree)
-        )
-        for tree in model.trees
-    ]
-    plain = replace(model, algorithm=FOREST.name, loss=VARIANCE.name, n_classes=0, trees=trees)
-    return with_missing_right(plain)
-
-
-class _AtLeaves(Scorer):
-    """As if it were given one row for each leaf of its only tree, from the left."""
-
-    def margins(self, rows: RawRows) -> HostArray:
-        (tree,) = self.model.trees
-        leaves = np.flatnonzero(tree.left_children < 0)
-        return self.model.addends(tree)[leaves[np.argsort(tree.leaf_numbers()[leaves])]]
-
-
-def _looked_up(table: HostArray, place: Column) -> Column:
-    """Through JSON, since Spark has no literal of a vector. It is parsed once, in planning."""
-    cells, kind = table.tolist(), DoubleType() if table.ndim == 1 else VectorUDT()
-    if table.ndim > 1:
-        cells = [{"type": 1, "values": row} for row in cells]
-    schema = StructType().add("cells", ArrayType(kind))
-    constant = functions.from_json(functions.lit(json.dumps({"cells": cells})), schema)
-    return constant["cells"][place.cast("int")]
+        return _SHARES
+    return _LOG_ODDS if model.objective.log_odds else _SOFTMAX

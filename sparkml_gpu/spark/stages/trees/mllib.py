@@ -1,6 +1,5 @@
 """What the estimators and models with MLlib's names share."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -13,9 +12,8 @@ from pyspark.sql import Column, DataFrame, functions
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.tree_data import RawRows
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.spark.columns import bridge, inputs, twins
+from sparkml_gpu.spark.columns import bridge, inputs
 from sparkml_gpu.spark.columns.results import Result
-from sparkml_gpu.spark.stages.trees import jvm_scoring
 from sparkml_gpu.spark.stages.trees.estimators import M, TreeEstimator
 from sparkml_gpu.spark.stages.trees.mllib_params import CartParams, CartSetters
 from sparkml_gpu.spark.stages.trees.models import Output, TreeModel
@@ -45,17 +43,7 @@ def _leaf_attribute(tree: Tree) -> dict[str, object]:
 
 
 class CartModel(TreeModel, CartParams):
-    def _with_outputs(self, dataset: DataFrame, outputs: Sequence[Output] = ()) -> DataFrame:
-        own, model = self._outputs(), self._ensemble
-        is_plain = not (outputs or own[1:] or model.features.types or self.isSet("featuresCols"))
-        thresholds = self._setting("thresholds")
-        if is_plain and jvm_scoring.suits(model, bool(thresholds)):
-            field = bridge.find_field(dataset, self.getFeaturesCol(), "featuresCol")
-            if twins.may_stay_in_jvm(dataset, field, self.getDevice()):
-                make = partial(jvm_scoring.twin, field.name, model, own[0])
-                twin = twins.kept(model, (field.name, repr(thresholds)), make)
-                return twins.transform(dataset, twin, own[0].results)
-        return super()._with_outputs(dataset, outputs)
+    """The model of one of MLlib's three algorithms."""
 
 
 class SingleTreeModel(CartModel):

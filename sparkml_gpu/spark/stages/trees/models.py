@@ -13,10 +13,11 @@ from pyspark.sql import DataFrame, Row
 from sparkml_gpu.decisions.tallies import Tally
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.tree_data import RawRows
-from sparkml_gpu.spark.columns import inputs
+from sparkml_gpu.spark.columns import inputs, row_functions
 from sparkml_gpu.spark.columns.results import Result, Scoring, with_results
 from sparkml_gpu.spark.run.tasks import on_device
 from sparkml_gpu.spark.stages.tallies import held_out_tallies
+from sparkml_gpu.spark.stages.trees import jvm_scoring
 from sparkml_gpu.spark.stages.trees.exports import TreeExports
 from sparkml_gpu.spark.stages.trees.params import TreeClassParams
 from sparkml_gpu.spark.stages.trees.unseen import unseen_report
@@ -76,10 +77,22 @@ class TreeModel(TreeExports):
         return []
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        scored = self._with_outputs(dataset)
+        scored = self._in_jvm(dataset) or self._with_outputs(dataset)
         if name := self._optional(self.contributionsCol):
             return self._with_contributions(scored, name, self._feature_columns(dataset)[1])
         return scored
+
+    def _in_jvm(self, dataset: DataFrame) -> DataFrame | None:
+        """The outputs, if they need no trip to Python."""
+        (first, *others), model = self._outputs(), self._ensemble
+        if others or self._setting("offsetCol") or not jvm_scoring.suits(model):
+            return None
+        if not row_functions.is_possible(dataset, jvm_scoring.CLASS, self.getDevice()):
+            return None
+        features, packed = self._feature_columns(dataset)
+        plans.require_same_features(model, features)
+        function = jvm_scoring.function(model, self._setting("thresholds"))
+        return row_functions.transform(dataset, features, packed, function, first.results)
 
     def _with_outputs(self, dataset: DataFrame, outputs: Sequence[Output] = ()) -> DataFrame:
         return with_results(dataset, *self._scoring(dataset, outputs))

@@ -1,0 +1,87 @@
+// Finds a row's nearest centre as kmeans/centres.h and kmeans/space.py do, to the bit.
+package sparkml_gpu;
+
+public final class Centres extends RowFunction {
+  private double[] table;  // a row for each centre
+  private double[] lengths, units;  // as in `CentreTable` and `Space`
+  private double[] values;  // of the row's entries, in that space
+  private double limit;
+  private String notFinite, noLength;  // the last is null unless the distance is the cosine's
+
+  public Centres(
+      int width, boolean areFloats, String beforeSize, String afterSize, String badIndices) {
+    super(width, areFloats, beforeSize, afterSize, badIndices);
+  }
+
+  public void setCentres(byte[] table, byte[] lengths) {
+    this.table = doubles(table);
+    this.lengths = doubles(lengths);
+  }
+
+  public void setSpace(byte[] units, double limit, String notFinite, String noLength) {
+    this.units = units == null ? null : doubles(units);
+    this.limit = limit;
+    this.notFinite = notFinite;
+    this.noLength = noLength;
+  }
+
+  protected String read(Object row) {
+    String fault = super.read(row);
+    if (fault != null) return fault;
+    values = values();
+    for (int i = 0; i < nEntries; i++) {
+      if (!(Math.abs(values[i]) <= limit)) return notFinite;
+    }
+    if (units != null) {
+      for (int i = 0; i < nEntries; i++) values[i] /= units[isSparse ? indices[i] : i];
+    }
+    if (noLength == null) return null;
+    double squares = 0;
+    for (int i = 0; i < nEntries; i++) squares += values[i] * values[i];
+    double length = Math.sqrt(squares);
+    for (int i = 0; i < nEntries; i++) values[i] /= length;
+    return length == 0 ? noLength : null;
+  }
+
+  protected Object result() {
+    boolean isFull = isFull();
+    int best = 0;
+    double least = Double.POSITIVE_INFINITY;
+    for (int centre = 0; centre < lengths.length / 2; centre++) {
+      double cost = isFull ? fullCost(centre * width) : cost(centre);
+      best = cost < least ? centre : best;
+      least = cost < least ? cost : least;
+    }
+    return Integer.valueOf(best);
+  }
+
+  private boolean isFull() {
+    for (int i = 0; i < values.length; i++) {
+      if (values[i] == 0) return false;
+    }
+    return values.length == width;
+  }
+
+  private double fullCost(int first) {
+    double near = 0;
+    for (int i = 0; i < width; i++) {
+      double gap = values[i] - table[first + i];
+      near += gap * gap;
+    }
+    return near;
+  }
+
+  private double cost(int centre) {
+    double near = 0, high = 0, low = 0;
+    for (int i = 0; i < nEntries; i++) {
+      double x = values[i], theirs = table[centre * width + (isSparse ? indices[i] : i)];
+      if (x == 0) continue;
+      near += (x - theirs) * (x - theirs);
+      double square = theirs * theirs, sum = high + square, added = sum - high;
+      low += (high - (sum - added)) + (square - added);
+      high = sum;
+    }
+    double rest = (lengths[2 * centre] - high) + (lengths[2 * centre + 1] - low);
+    return near + (rest > 0 ? rest : 0.0);
+  }
+}

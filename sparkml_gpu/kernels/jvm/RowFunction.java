@@ -1,0 +1,119 @@
+// A function of one row of features, for Spark's generated code. See docs/core.md.
+package sparkml_gpu;
+
+import java.io.Serializable;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.util.function.Function;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.util.ArrayData;
+import org.apache.spark.unsafe.types.UTF8String;
+
+public abstract class RowFunction implements Function, Serializable {
+  private static final int TYPE = 0, SIZE = 1, INDICES = 2, VALUES = 3;  // a vector's fields
+  private static final byte SPARSE = 0;
+
+  protected final int width;
+  private final boolean areFloats;
+  private final String beforeSize, afterSize, badIndices;
+
+  // The row that was last read.
+  private transient ArrayData entries;
+  private boolean mayHaveNulls;
+  protected int[] indices = new int[0];
+  protected int nEntries;
+  protected boolean isSparse;
+
+  protected RowFunction(
+      int width, boolean areFloats, String beforeSize, String afterSize, String badIndices) {
+    this.width = width;
+    this.areFloats = areFloats;
+    this.beforeSize = beforeSize;
+    this.afterSize = afterSize;
+    this.badIndices = badIndices;
+  }
+
+  // Null for a bad row. Each task has its own copy, but the driver's threads share one.
+  public final synchronized Object apply(Object row) {
+    return read(row) == null ? result() : null;
+  }
+
+  // Gives the message for a bad row.
+  public final Function faults() {
+    return new Faults(this);
+  }
+
+  protected abstract Object result();
+
+  // The fault of a vector or an array, or null.
+  protected String read(Object row) {
+    InternalRow vector = row instanceof InternalRow ? (InternalRow) row : null;
+    entries = vector == null ? (ArrayData) row : vector.getArray(VALUES);
+    isSparse = vector != null && vector.getByte(TYPE) == SPARSE;
+    mayHaveNulls = vector == null;
+    nEntries = entries.numElements();
+    int size = isSparse ? vector.getInt(SIZE) : nEntries;
+    if (size != width) return beforeSize + size + afterSize;
+    return isSparse ? readIndices(vector.getArray(INDICES)) : null;
+  }
+
+  protected final double value(int entry) {
+    if (mayHaveNulls && entries.isNullAt(entry)) return Double.NaN;
+    return areFloats ? (double) entries.getFloat(entry) : entries.getDouble(entry);
+  }
+
+  // A copy of them all.
+  protected final double[] values() {
+    if (!mayHaveNulls) return entries.toDoubleArray();
+    double[] values = new double[nEntries];
+    for (int entry = 0; entry < nEntries; entry++) values[entry] = value(entry);
+    return values;
+  }
+
+  private String readIndices(ArrayData given) {
+    if (given == null || given.numElements() != nEntries) return badIndices;
+    if (indices.length < nEntries) indices = new int[nEntries];
+    for (int i = 0, last = -1; i < nEntries; last = indices[i++]) {
+      indices[i] = given.getInt(i);
+      if (indices[i] <= last || indices[i] >= width) return badIndices;
+    }
+    return null;
+  }
+
+  // Arrays come from Python as bytes, which cross in one call.
+  protected static int[] ints(byte[] bytes) {
+    int[] found = new int[bytes.length / 4];
+    buffer(bytes).asIntBuffer().get(found);
+    return found;
+  }
+
+  protected static long[] longs(byte[] bytes) {
+    long[] found = new long[bytes.length / 8];
+    buffer(bytes).asLongBuffer().get(found);
+    return found;
+  }
+
+  protected static double[] doubles(byte[] bytes) {
+    double[] found = new double[bytes.length / 8];
+    buffer(bytes).asDoubleBuffer().get(found);
+    return found;
+  }
+
+  private static ByteBuffer buffer(byte[] bytes) {
+    return ByteBuffer.wrap(bytes).order(ByteOrder.nativeOrder());
+  }
+
+  private static final class Faults implements Function, Serializable {
+    private final RowFunction function;
+
+    Faults(RowFunction function) {
+      this.function = function;
+    }
+
+    public Object apply(Object row) {
+      synchronized (function) {
+        return UTF8String.fromString(function.read(row));
+      }
+    }
+  }
+}

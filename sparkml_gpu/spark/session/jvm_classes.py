@@ -1,0 +1,67 @@
+"""Brings the classes of `kernels/jvm/` into classic Spark, by the compiler of its queries."""
+
+import functools
+import threading
+import zipfile
+from importlib import resources
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import pyspark
+from py4j.protocol import Py4JError
+from pyspark.sql import SparkSession
+
+from sparkml_gpu.spark.session.classic import scratch_folder
+
+_PACKAGE = "sparkml_gpu"
+_BASES = {"Trees": "RowFunction", "Centres": "RowFunction"}
+_ISOLATION = "spark.sql.artifact.isolation.enabled"
+
+_sent: WeakKeyDictionary[pyspark.SparkContext, set[str]] = WeakKeyDictionary()
+_sending = threading.Lock()
+
+
+def provide(spark: SparkSession, name: str) -> bool:
+    """Whether the session's tasks now have that class. A vendor's Spark may not compile it."""
+    if (spark.conf.get(_ISOLATION, None) or "").strip().lower() == "true":
+        return False  # such a session's tasks do not get the jars of its context
+    context: Any = spark.sparkContext
+    with _sending:
+        if name in _sent.setdefault(context, set()):
+            return True
+        if _compiler(name) is None:
+            return False
+        path = Path(scratch_folder(spark), f"{_PACKAGE}-{name}.jar")
+        with zipfile.ZipFile(path, "w") as jar:
+            for each in {name, _BASES.get(name, name)}:
+                for own, code in _compiler(each).getBytecodes().items():
+                    jar.writestr(f"{own.replace('.', '/')}.class", code)
+        context._jsc.addJar(path.as_uri())
+        _sent[context].add(name)
+    return True
+
+
+def new(name: str, *arguments: Any) -> Any:
+    """An object on the driver, of a class that has been provided."""
+    gateway: Any = pyspark.SparkContext._gateway
+    given = gateway.new_array(gateway.jvm.java.lang.Object, len(arguments))
+    for at, argument in enumerate(arguments):
+        given[at] = argument
+    kind = _compiler(name).getClassLoader().loadClass(f"{_PACKAGE}.{name}")
+    return kind.getConstructors()[0].newInstance(given)
+
+
+@functools.cache
+def _compiler(name: str) -> Any:
+    """One that holds the class, or None."""
+    gateway: Any = pyspark.SparkContext._gateway
+    source = resources.files("sparkml_gpu.kernels") / "jvm" / f"{name}.java"
+    try:
+        compiler = getattr(gateway.jvm, "org.codehaus.janino.SimpleCompiler")()
+        if name in _BASES and (base := _compiler(_BASES[name])):
+            compiler.setParentClassLoader(base.getClassLoader())
+        compiler.cook(source.read_text())
+    except (Py4JError, TypeError):
+        return None
+    return compiler

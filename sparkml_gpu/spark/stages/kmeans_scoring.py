@@ -1,0 +1,35 @@
+"""Finds nearest centres inside classic Spark's JVM, for models that are not worth a trip."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pyspark.sql.types import IntegerType
+
+from sparkml_gpu.kmeans.model import Clusters
+from sparkml_gpu.kmeans.space import no_length
+from sparkml_gpu.spark.columns import checks
+from sparkml_gpu.spark.columns.row_functions import RowFunction, as_bytes
+from sparkml_gpu.training.one_hot import MAX_VALUE
+
+CLASS = "Centres"
+
+_MAX_CELLS = 1_000  # of the centres. With more, the trip to our kernels pays for itself.
+
+
+def suits(fitted: Clusters) -> bool:
+    """Only vectors and arrays: for featuresCols, an error is to name the column."""
+    count = fitted.encoding.count
+    return not fitted.encoding.features.types and fitted.centres.k * count <= _MAX_CELLS
+
+
+def function(fitted: Clusters, column: str) -> RowFunction:
+    fill = partial(_fill, fitted, column)
+    return RowFunction(CLASS, fitted, None, fill, fitted.encoding.count, IntegerType())
+
+
+def _fill(fitted: Clusters, column: str, made: Any) -> None:
+    made.setCentres(*as_bytes(np.float64, fitted.centres.to_rows(), fitted.centres.table.lengths))
+    units = None if fitted.units is None else as_bytes(np.float64, fitted.units)[0]
+    of_zeros = str(no_length(column)) if fitted.is_cosine else None
+    made.setSpace(units, MAX_VALUE, checks.too_large(column), of_zeros)
