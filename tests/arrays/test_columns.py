@@ -110,7 +110,7 @@ def test_a_column_without_chunks_is_an_empty_array_of_its_type():
         assert (len(found), found.type) == (0, kind)
 
 
-@pytest.mark.parametrize("kinds", ["f", "fff", "fd", "d" * 70])
+@pytest.mark.parametrize("kinds", ["f", "f" * 7, "fd", "d" * 70])
 @pytest.mark.parametrize("n_rows", [0, 1, 65, 4100])
 def test_columns_side_by_side_are_numpys_stack(kinds, n_rows):
     rng = np.random.default_rng(0)

@@ -166,7 +166,7 @@ def hashes(threads=1):
 
 
 def transposing(threads=1):
-    tables = [side_by_side(_table(3, 70).astype(kind)) for kind in "fd"]
+    tables = [side_by_side(_table(7, 70).astype(kind)) for kind in "fd"]
     return [*tables, *(narrowest(each.astype(np.float64)) for each in tables)]
 
 

@@ -4,13 +4,15 @@ package sparkml_gpu;
 public final class Centres extends RowFunction {
   private double[] table;  // a row for each centre
   private double[] lengths, units;  // as in `CentreTable` and `Space`
-  private double[] values;  // of the row's entries, in that space
+  private boolean isFull;  // whether no feature of the row is zero
+  private final double[] values;  // of the row's entries, in that space
   private double limit;
   private String notFinite, noLength;  // the last is null unless the distance is the cosine's
 
   public Centres(
       int width, boolean areFloats, String beforeSize, String afterSize, String badIndices) {
     super(width, areFloats, beforeSize, afterSize, badIndices);
+    values = new double[width];
   }
 
   public void setCentres(byte[] table, byte[] lengths) {
@@ -28,23 +30,30 @@ public final class Centres extends RowFunction {
   protected String read(Object row) {
     String fault = super.read(row);
     if (fault != null) return fault;
-    values = values();
+    copyValues(values);
+    isFull = nEntries == width;
     for (int i = 0; i < nEntries; i++) {
-      if (!(Math.abs(values[i]) <= limit)) return notFinite;
+      double size = Math.abs(values[i]);
+      if (!(size <= limit)) return notFinite;
+      if (size == 0) isFull = false;
     }
     if (units != null) {
-      for (int i = 0; i < nEntries; i++) values[i] /= units[isSparse ? indices[i] : i];
+      for (int i = 0; i < nEntries; i++) divide(i, units[isSparse ? indices[i] : i]);
     }
     if (noLength == null) return null;
     double squares = 0;
     for (int i = 0; i < nEntries; i++) squares += values[i] * values[i];
     double length = Math.sqrt(squares);
-    for (int i = 0; i < nEntries; i++) values[i] /= length;
+    for (int i = 0; i < nEntries; i++) divide(i, length);
     return length == 0 ? noLength : null;
   }
 
+  private void divide(int entry, double unit) {
+    values[entry] /= unit;
+    if (values[entry] == 0) isFull = false;
+  }
+
   protected Object result() {
-    boolean isFull = isFull();
     int best = 0;
     double least = Double.POSITIVE_INFINITY;
     for (int centre = 0; centre < lengths.length / 2; centre++) {
@@ -53,13 +62,6 @@ public final class Centres extends RowFunction {
       least = cost < least ? cost : least;
     }
     return Integer.valueOf(best);
-  }
-
-  private boolean isFull() {
-    for (int i = 0; i < values.length; i++) {
-      if (values[i] == 0) return false;
-    }
-    return values.length == width;
   }
 
   private double fullCost(int first) {

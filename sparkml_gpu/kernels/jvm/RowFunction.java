@@ -6,7 +6,9 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.util.function.Function;
 import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
 import org.apache.spark.sql.catalyst.util.ArrayData;
+import org.apache.spark.unsafe.Platform;
 import org.apache.spark.unsafe.types.UTF8String;
 
 public abstract class RowFunction implements Function, Serializable {
@@ -62,12 +64,16 @@ public abstract class RowFunction implements Function, Serializable {
     return areFloats ? (double) entries.getFloat(entry) : entries.getDouble(entry);
   }
 
-  // A copy of them all.
-  protected final double[] values() {
-    if (!mayHaveNulls) return entries.toDoubleArray();
-    double[] values = new double[nEntries];
-    for (int entry = 0; entry < nEntries; entry++) values[entry] = value(entry);
-    return values;
+  // `values` has room for `width`, and so for the entries of a sound row.
+  protected final void copyValues(double[] values) {
+    if (mayHaveNulls || !(entries instanceof UnsafeArrayData)) {
+      for (int entry = 0; entry < nEntries; entry++) values[entry] = value(entry);
+    } else {
+      UnsafeArrayData array = (UnsafeArrayData) entries;
+      long first = array.getBaseOffset() + UnsafeArrayData.calculateHeaderPortionInBytes(nEntries);
+      Platform.copyMemory(
+          array.getBaseObject(), first, values, (long) Platform.DOUBLE_ARRAY_OFFSET, 8L * nEntries);
+    }
   }
 
   private String readIndices(ArrayData given) {

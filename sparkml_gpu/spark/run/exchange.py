@@ -16,15 +16,12 @@ from sparkml_gpu.spark.run import outcomes
 from sparkml_gpu.spark.run.row_sources import RowSource, over_rows
 from sparkml_gpu.spark.run.tasks import on_device, task_partition
 from sparkml_gpu.spark.session import classic
-from sparkml_gpu.spark.session.batch_limits import byte_limit
 from sparkml_gpu.spark.session.compat import default_parallelism
 
 _FAN_IN = 32  # partials that one task merges
 _DRIVER_PARTIALS = 8
 _LARGE_DRIVER_PARTIALS = 2
 
-# Rows of 1,000 values cross in a third less time than in Spark's batches of 64 MiB.
-_BATCH_BYTES = 8 << 20
 
 Step = Callable[[ReductionKernels, Keyed], Keyed]
 
@@ -73,8 +70,7 @@ class Exchange:
 
     def collect(self) -> list[Partial]:
         """In the order of their keys."""
-        with byte_limit(self.frame, _BATCH_BYTES):
-            rows = sorted(self.frame.collect(), key=lambda row: row["key"])
+        rows = sorted(self.frame.collect(), key=lambda row: row["key"])
         return [unpack(data) for _, data in outcomes.opened((key, data) for key, data in rows)]
 
     def total(self, aggregation: Aggregation, large: bool = False) -> Partial | None:

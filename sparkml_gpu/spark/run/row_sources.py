@@ -9,10 +9,11 @@ from typing import NamedTuple, Protocol, TypeVar
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from sparkml_gpu.arrays.packed import unpacked
 from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.spark.columns.selections import SOURCE_SETTING, Selection, Unpack, is_bridge_forced
-from sparkml_gpu.spark.session import classic, connect
-from sparkml_gpu.spark.session.batch_limits import bounded, uncounted_bytes
+from sparkml_gpu.spark.session import classic, connect, packing
+from sparkml_gpu.spark.session.batch_limits import bounded, small_batches
 from sparkml_gpu.spark.session.parquet_plans import direct_scan
 from sparkml_gpu.training.direct.scans import Scan
 from sparkml_gpu.training.intake import KEY_FIELD
@@ -65,13 +66,12 @@ def over_rows(
 
     Some doubts arise only while the files are read. Then it is run again, over the bridge.
     """
-    try:
-        return _logged(action, DirectSource(selection, is_keyed))
-    except NotPlainError as error:
-        reason = str(error)
-    bridge = BridgeSource(selection, reason, width, is_keyed)
-    with uncounted_bytes(bridge.frame, width):
-        return _logged(action, bridge)
+    with small_batches(selection.frame):
+        try:
+            return _logged(action, DirectSource(selection, is_keyed))
+        except NotPlainError as error:
+            reason = str(error)
+        return _logged(action, BridgeSource(selection, reason, width, is_keyed))
 
 
 def direct_bytes(selection: Selection) -> int:
@@ -142,7 +142,7 @@ class BridgeSource:
         """`width` is how many numbers a row has, or 0 if that is unknown."""
         sent = selection.sent()
         self.frame, self._width, self._is_keyed = sent.frame.select(*sent.packed), width, is_keyed
-        self._read = partial(_read_sent, sent.unpack)
+        self._unpack = sent.unpack
         form = " as the assembler's columns" if sent.added else ""
         self.description = f"sent by Spark{form}, because {reason}"
 
@@ -154,34 +154,43 @@ class BridgeSource:
 
     @property
     def n_partitions(self) -> int:
-        return self._planned[1]
+        return (
+            classic.count_partitions(self.frame) if classic.is_classic(self.frame) else sys.maxsize
+        )
 
     def spread(self, size: int, barrier: bool) -> Spread:
-        frame, n_partitions = self._planned
+        # Blocks are never shuffled: a task that Spark repeats may put other rows in them.
         if self._is_keyed and size > 1:
-            return Spread(frame.repartition(size, KEY_FIELD), self._read)
+            return self._rows._replace(frame=self._rows.frame.repartition(size, KEY_FIELD))
         # The shuffle also cures input that a barrier stage refuses, such as a union.
-        must_shuffle = barrier or n_partitions < size
-        return Spread(frame.repartition(size) if must_shuffle else frame.coalesce(size), self._read)
+        if barrier or self.n_partitions < size:
+            return self._rows._replace(frame=self._rows.frame.repartition(size))
+        return self._blocks._replace(frame=self._blocks.frame.coalesce(size))
 
     def in_tasks(self, keep_partitions: bool) -> tuple[Spread, int]:
-        frame, spark = self.frame, self.frame.sparkSession
-        if not classic.is_classic(frame):
-            n_tasks = _CONNECT_TASKS
-        elif classic.is_local(spark) and not keep_partitions:
-            # Each Python task has a fixed cost, and here there is no slow machine to balance.
-            n_tasks = classic.count_slots(spark)
-            frame = bounded(frame.coalesce(n_tasks), self._width)
-        else:
-            frame, n_tasks = self._planned
-        return Spread(frame, self._read), n_tasks
+        spark = self.frame.sparkSession
+        if not classic.is_classic(self.frame):
+            return self._rows, _CONNECT_TASKS
+        if keep_partitions or not classic.is_local(spark):
+            return self._blocks, self.n_partitions
+        # Each Python task has a fixed cost, and here there is no slow machine to balance.
+        n_tasks = classic.count_slots(spark)
+        return self._blocks._replace(frame=self._blocks.frame.coalesce(n_tasks)), n_tasks
 
     @cached_property
-    def _planned(self) -> tuple[DataFrame, int]:
-        if not classic.is_classic(self.frame):
-            return self.frame, sys.maxsize
-        frame, n_partitions = classic.planned(self.frame)
-        return bounded(frame, self._width), n_partitions
+    def _rows(self) -> Spread:
+        frame = self.frame
+        if classic.is_classic(frame):
+            frame = bounded(classic.planned(frame), self._width)
+        return Spread(frame, partial(_read_sent, self._unpack))
+
+    @cached_property
+    def _blocks(self) -> Spread:
+        """Or else rows."""
+        if not classic.is_classic(self.frame) or (schema := packing.schema_of(self.frame)) is None:
+            return self._rows
+        frame = packing.packed(self.frame, schema, self._width)
+        return Spread(frame, partial(_read_blocks, schema, self._unpack))
 
 
 def _read_files(
@@ -195,3 +204,9 @@ def _read_files(
 
 def _read_sent(unpack: Unpack, batches: Batches) -> Generator[pa.RecordBatch, None, None]:
     yield from read_ahead([unpack(batches)])
+
+
+def _read_blocks(
+    schema: pa.Schema, unpack: Unpack, blocks: Batches
+) -> Generator[pa.RecordBatch, None, None]:
+    return _read_sent(unpack, unpacked(schema, blocks))

@@ -1,31 +1,32 @@
 """Bounds the bytes of an Arrow batch by the width of its rows.
 
 Spark 3.5 counts only rows. That count is a setting of the session, so wide rows are sent from a
-copy of the session. Later ones add up the bytes after each row, which narrow rows can do without.
+copy of the session. Later ones count bytes too.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from pyspark.sql import DataFrame
 
-from sparkml_gpu.spark.session import catalyst, classic
+from sparkml_gpu.spark.session import classic
+
+# Batches that stay in the processor's cache cross sooner than Spark's of 64 MiB.
+BATCH_BYTES = 2 << 20
 
 _ROW_LIMIT = "spark.sql.execution.arrow.maxRecordsPerBatch"
 _BYTE_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch"
-_DEFAULT_BYTE_LIMIT, _NO_LIMIT = 64 << 20, 2**31 - 1
-_ENTRY_BYTES = 12  # of a sparse vector
-_BATCH_BYTES = 256 << 20
+_MOST_BYTES = 256 << 20  # where only rows are counted
 _SPARSE_WIDTH = 1 << 18  # from here on, a width tells nothing of a row's bytes
 _ROWS_OF_UNKNOWN_SIZE = 1000
 _LAZY_BATCH_BYTES = 1 << 30  # a bound costs a lazy result its pushed filters, so it starts later
 
 
-def bounded(frame: DataFrame, width: int = 0) -> DataFrame:
+def bounded(frame: DataFrame, width: int = 0, most_rows: int = 2**31) -> DataFrame:
     """For an action of ours on rows of `width` numbers; 0 if that is unknown."""
     is_known = 0 < width < _SPARSE_WIDTH
-    rows = _BATCH_BYTES // (8 * width) if is_known else _ROWS_OF_UNKNOWN_SIZE
+    rows = min(most_rows, _MOST_BYTES // (8 * width) if is_known else _ROWS_OF_UNKNOWN_SIZE)
     if not _counts_only_rows(frame) or rows >= _row_limit(frame):
         return frame
     session = frame._jdf.sparkSession().cloneSession()
@@ -49,40 +50,18 @@ def apply_bounded(
 
 
 @contextmanager
-def byte_limit(frame: DataFrame, n_bytes: int) -> Iterator[None]:
+def small_batches(frame: DataFrame) -> Iterator[None]:
     """For this thread's jobs only. Spark puts a session's own setting before it."""
     if not classic.is_classic(frame):
         yield
         return
     context = frame.sparkSession.sparkContext
     before: Any = context.getLocalProperty(_BYTE_LIMIT)
-    context.setLocalProperty(_BYTE_LIMIT, before or str(n_bytes))
+    context.setLocalProperty(_BYTE_LIMIT, before or str(BATCH_BYTES))
     try:
         yield
     finally:
         context.setLocalProperty(_BYTE_LIMIT, before)
-
-
-def uncounted_bytes(frame: DataFrame, width: int) -> AbstractContextManager[None]:
-    """For an action on rows of `width` numbers. Counting is half of Spark's time to send few."""
-    return byte_limit(frame, _NO_LIMIT) if _needs_no_byte_limit(frame, width) else nullcontext()
-
-
-def _needs_no_byte_limit(frame: DataFrame, width: int) -> bool:
-    """Text may be of any size, and so may the rows of a caller's UDF in the same job."""
-    if classic.is_spark_3() or not classic.is_classic(frame):
-        return False
-    if not 0 < _ENTRY_BYTES * width * _row_limit(frame) <= _DEFAULT_BYTE_LIMIT:
-        return False
-    if "string" in frame.schema.simpleString():
-        return False
-    plan = frame._jdf.queryExecution().analyzed()
-    if plan.containsPattern(_sql_package(frame).catalyst.trees.TreePattern.PYTHON_UDF()):
-        return False
-    return all(  # an RDD may hide one
-        catalyst.short_name(leaf) != "LogicalRDD" or leaf.rdd().isCheckpointed()
-        for leaf in catalyst.items(plan.collectLeaves())
-    )
 
 
 def declared_width(frame: DataFrame) -> int:

@@ -21,16 +21,17 @@ def estimated_bytes(frame: DataFrame) -> int:
     return int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
 
 
-def planned(frame: DataFrame) -> tuple[DataFrame, int]:
-    """The same rows with their plan fixed, and its number of partitions.
+def count_partitions(frame: DataFrame) -> int:
+    """This runs any shuffles in the plan. `planned` keeps them from running again."""
+    return int(frame._jdf.queryExecution().toRdd().getNumPartitions())
 
-    Counting partitions runs any shuffles in the plan. Going on from that very plan keeps them
-    from running again, so the input is still evaluated once.
-    """
+
+def planned(frame: DataFrame) -> DataFrame:
+    """The same rows with their plan fixed, and its shuffles run."""
     spark = frame.sparkSession
     rows = frame._jdf.queryExecution().toRdd()
     fixed = spark._jsparkSession.internalCreateDataFrame(rows, frame._jdf.schema(), False)
-    return DataFrame(fixed, spark), int(rows.getNumPartitions())
+    return DataFrame(fixed, spark)
 
 
 def count_slots(spark: SparkSession) -> int:

@@ -12,9 +12,11 @@ from sklearn import datasets
 from sparkml_gpu import DeviceError, InputError, stat
 from sparkml_gpu.feature import ArrayReducer, PairDistance
 from sparkml_gpu.reductions.summaries import METRICS
+from sparkml_gpu.spark.columns.selections import Selection
 from sparkml_gpu.spark.run import exchange
+from sparkml_gpu.spark.run.row_sources import over_rows
 from sparkml_gpu.spark.session import classic
-from tests.support.frames import bridge_of, collected, frame_of
+from tests.support.frames import collected, frame_of
 from tests.support.tables import Table
 
 CUBES = np.arange(7500.0).reshape(10, 5, 10, 15)
@@ -93,11 +95,14 @@ def test_wide_rows_come_in_small_batches_unless_the_session_says_otherwise(spark
         def read(kernels, batches, partition):
             yield 0, {"rows": np.array([max(map(len, batches))])}
 
+        def run(source):
+            return exchange.Exchange.start(source, "cpu", [], read).collect()[0]["rows"][0]
+
         wide = spark.range(0, 2000, 1, 1).selectExpr("array_repeat(id * 1d, 1000) rows")
-        return exchange.Exchange.start(bridge_of(wide), "cpu", [], read).collect()[0]["rows"][0]
+        return over_rows(Selection(wide), run)
 
     limit = "spark.sql.execution.arrow.maxBytesPerBatch"
-    assert largest_batch() < 1100
+    assert largest_batch() < 300
     assert spark.sparkContext.getLocalProperty(limit) is None
     spark.conf.set(limit, "64m")
     try:

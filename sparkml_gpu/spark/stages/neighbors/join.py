@@ -42,7 +42,7 @@ def pinned(items: DataFrame) -> DataFrame:
     if not classic.is_classic(items):
         return items.localCheckpoint()
     # Shuffle files, unlike a local checkpoint, outlast an executor or are made again.
-    return classic.planned(items.repartition("id"))[0]
+    return classic.planned(items.repartition("id"))
 
 
 def join_neighbors(
