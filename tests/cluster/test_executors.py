@@ -86,6 +86,15 @@ def test_a_grid_of_mllib_trees(rows, kind):
     assert found[1].fingerprint == one.setMaxDepth(3).fit(rows).fingerprint != found[0].fingerprint
 
 
+def test_executors_get_the_classes_that_score(session, rows):
+    model = rig.estimator(numWorkers=2).fit(rows)
+    scored = model.transform(rows)
+    if rig.is_classic(session):
+        assert "sparkml_gpu.Trees" in scored._jdf.queryExecution().executedPlan().toString()
+    for row in scored.where("id % 100 = 0").collect():
+        assert row.probability == model.predictProbability(row.features)
+
+
 def test_parallel_fits_that_each_want_most_slots(rows):
     estimator = rig.estimator(numWorkers=3, minWorkers=3)
     with ThreadPoolExecutor(3) as pool:

@@ -52,7 +52,7 @@ def apply_bounded(
 @contextmanager
 def small_batches(frame: DataFrame) -> Iterator[None]:
     """For this thread's jobs only. Spark puts a session's own setting before it."""
-    if not classic.is_classic(frame):
+    if not classic.is_classic(frame) or _has_python_function(frame):  # whose batches are its own
         yield
         return
     context = frame.sparkSession.sparkContext
@@ -68,6 +68,11 @@ def declared_width(frame: DataFrame) -> int:
     """Of the widest vector column that has its size in its metadata."""
     sizes = (field.metadata.get("ml_attr", {}).get("num_attrs", 0) for field in frame.schema)
     return int(max(sizes, default=0))
+
+
+def _has_python_function(frame: DataFrame) -> bool:
+    pattern = _sql_package(frame).catalyst.trees.TreePattern.PYTHON_UDF()
+    return bool(frame._jdf.queryExecution().analyzed().containsPattern(pattern))
 
 
 def _counts_only_rows(frame: DataFrame) -> bool:

@@ -1,6 +1,7 @@
 """Brings the classes of `kernels/jvm/` into classic Spark, by the compiler of its queries."""
 
 import functools
+import logging
 import threading
 import zipfile
 from importlib import resources
@@ -13,6 +14,8 @@ from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
 from sparkml_gpu.spark.session.classic import scratch_folder
+
+_log = logging.getLogger(__name__)
 
 _PACKAGE = "sparkml_gpu"
 _BASES = {"Trees": "RowFunction", "Centres": "RowFunction"}
@@ -62,6 +65,7 @@ def _compiler(name: str) -> Any:
         if name in _BASES and (base := _compiler(_BASES[name])):
             compiler.setParentClassLoader(base.getClassLoader())
         compiler.cook(source.read_text())
-    except (Py4JError, TypeError):
+    except (Py4JError, TypeError) as error:
+        _log.warning("This Spark did not compile %s, so a slower way is taken: %s", name, error)
         return None
     return compiler

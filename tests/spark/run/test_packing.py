@@ -87,3 +87,18 @@ def test_a_batch_has_few_megabytes_on_any_spark(spark):
     frame = spark.range(0, 200_000, 1, 1).selectExpr("array_repeat(1d * id, 8) x")
     sizes = over_rows(Selection(frame), lambda rows: run_group(spark, rows, _sizes, 1, 1, "cpu"), 8)
     assert 2**20 < max(map(int, sizes)) < 3 * 2**20
+
+
+def test_a_callers_function_keeps_its_batches(spark):
+    def sizes(batches):
+        yield from (pa.record_batch([[len(batch)]], ["size"]) for batch in batches)
+
+    def collected(rows):
+        return run_group(spark, rows, _values, 1, 1, "cpu")
+
+    wide = spark.range(0, 1000, 1, 1).selectExpr("array_repeat(1d * id, 1000) x")
+    assert over_rows(Selection(wide.mapInArrow(sizes, "size long")), collected) == [b"[1000]"]
+
+
+def _values(batches, member):
+    yield from (str(batch["size"].to_pylist()).encode() for batch in batches)

@@ -17,7 +17,7 @@ from sparkml_gpu.trees.model.scoring import lay_out
 CLASS = "Trees"
 
 _MAX_STEPS = 1000  # of a row through all trees; with more, the core's vector loops pay for the trip
-_MAX_NUMBERS = 150_000  # in all nodes, which each row has to find in the processor's cache
+_MAX_NUMBERS = 500_000  # in all nodes, which travel with every query
 
 _NUMBER, _EXPONENTIAL, _LOG_ODDS, _SHARES, _SOFTMAX = range(5)  # from margins to results
 _SCORES = StructType().add("raw", VectorUDT()).add("chances", VectorUDT()).add("best", DoubleType())
