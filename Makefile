@@ -73,8 +73,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	find sparkml_gpu/kernels -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh' \
-		-o -name '*.java' \
-		| xargs $(BIN)/clang-format --dry-run --Werror
+		-o -name '*.java' | xargs $(BIN)/clang-format --dry-run --Werror
 	$(BIN)/mypy
 	@# Again for the oldest Python, under which NumPy's newer stubs lose some of their types.
 	$(BIN)/mypy --python-version 3.10 --no-warn-return-any --no-warn-unused-ignores

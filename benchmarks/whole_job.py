@@ -1,8 +1,7 @@
 """A whole job in a new process with an empty home, beside xgboost.spark.
 
 It starts Spark, reads the standard workload from Parquet, assembles it, fits and scores. The
-floor is what Spark takes for that job with a Python estimator that reads no feature: one task a
-worker to fit, and one number a row there and back to score.
+floor is what Spark takes for that job with no fit and no model, adding up each row's features.
 """
 
 import argparse
@@ -37,6 +36,8 @@ frame = assembler.transform(table).select("features", "label")
 lap("Spark")
 model = make().fit(frame)
 lap("fit")
+for name, own in getattr(model, "secondsByPhase", {{}}).items():
+    print(f"({{name}} {{own:.1f}})", end=" ")
 """
 SCORING = """
 model.transform(frame).drop(*frame.columns).write.format("noop").mode("overwrite").save()
@@ -52,15 +53,11 @@ from xgboost.spark import SparkXGBClassifier
 make = lambda: SparkXGBClassifier(num_workers=2, n_estimators=100, max_depth=6, learning_rate=0.1)
 """,
     "floor": """
-from pyspark.sql import functions
-from sparkml_gpu.spark.session.fences import as_rows
 class make:
     def fit(self, frame):
-        spark.range(0, 2, 1, 2).mapInArrow(lambda batches: batches, "id long").collect()
         return self
     def transform(self, frame):
-        places = as_rows(table.select("_metadata.row_index"))
-        return places.select(functions.arrow_udf(lambda rows: rows, "long")("row_index"))
+        return table.selectExpr("+".join(table.columns[:-1]))
 """,
 }
 

@@ -66,7 +66,7 @@ def over_rows(
 
     Some doubts arise only while the files are read. Then it is run again, over the bridge.
     """
-    with small_batches(selection.frame):
+    with small_batches(selection.frame, width):
         try:
             return _logged(action, DirectSource(selection, is_keyed))
         except NotPlainError as error:

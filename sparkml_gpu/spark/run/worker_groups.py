@@ -14,7 +14,7 @@ from sparkml_gpu.spark.run import driver_fits
 from sparkml_gpu.spark.run.classic_groups import ClassicGroups
 from sparkml_gpu.spark.run.connect_groups import ConnectGroups
 from sparkml_gpu.spark.run.group_tasks import Task, Work, log, results, terms
-from sparkml_gpu.spark.run.row_sources import DirectSource, RowSource
+from sparkml_gpu.spark.run.row_sources import RowSource
 from sparkml_gpu.spark.session.shipping import is_connect, within_plan_limit
 
 _ATTEMPTS = 3
@@ -59,13 +59,8 @@ def run_group(
     work = within_plan_limit(spark, work)  # it may hold an initial model
     task = Task(work, terms(spark, planned))
     size = _Size(groups, planned, fewest, is_asked=bool(requested))
-    # The driver's is one worker, and so meets no floor and no limit of a smaller group.
-    may_be_alone = fewest == 1 and size.workers == planned
-    if (
-        may_be_alone
-        and isinstance(source, DirectSource)
-        and driver_fits.suits(spark, source, device)
-    ):
+    # The driver is one worker, and so can keep no floor, nor the limits of a smaller group.
+    if fewest == 1 and size.workers == planned and driver_fits.suits(source, spark, device):
         with _turn_for(planned):
             return driver_fits.run(spark, source, task, planned)
     faults = 0

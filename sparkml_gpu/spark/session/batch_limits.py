@@ -12,11 +12,9 @@ from pyspark.sql import DataFrame
 
 from sparkml_gpu.spark.session import classic
 
-# Batches that stay in the processor's cache cross sooner than Spark's of 64 MiB.
-BATCH_BYTES = 2 << 20
-
 _ROW_LIMIT = "spark.sql.execution.arrow.maxRecordsPerBatch"
 _BYTE_LIMIT = "spark.sql.execution.arrow.maxBytesPerBatch"
+_SMALL_BYTES, _SMALL_ROWS = (2 << 20, 8 << 20), 8192
 _MOST_BYTES = 256 << 20  # where only rows are counted
 _SPARSE_WIDTH = 1 << 18  # from here on, a width tells nothing of a row's bytes
 _ROWS_OF_UNKNOWN_SIZE = 1000
@@ -49,15 +47,23 @@ def apply_bounded(
     return classic.of_plan(frame, fixed)
 
 
+def small_bytes(width: int) -> int:
+    """Of a batch: few enough for the processor's cache, but more where they hold few rows."""
+    fewest, most = _SMALL_BYTES
+    return min(max(8 * width * _SMALL_ROWS, fewest), most) if width else most
+
+
 @contextmanager
-def small_batches(frame: DataFrame) -> Iterator[None]:
+def small_batches(frame: DataFrame, width: int) -> Iterator[None]:
     """For this thread's jobs only. Spark puts a session's own setting before it."""
     if not classic.is_classic(frame) or _has_python_function(frame):  # whose batches are its own
         yield
         return
     context = frame.sparkSession.sparkContext
     before: Any = context.getLocalProperty(_BYTE_LIMIT)
-    context.setLocalProperty(_BYTE_LIMIT, before or str(BATCH_BYTES))
+    context.setLocalProperty(
+        _BYTE_LIMIT, before or str(small_bytes(width or declared_width(frame)))
+    )
     try:
         yield
     finally:

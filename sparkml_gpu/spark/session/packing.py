@@ -1,4 +1,4 @@
-"""Sends rows to Python in blocks, which takes classic Spark a third of the time."""
+"""Sends rows to Python in blocks, which classic Spark does sooner than value by value."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame, types
 
 from sparkml_gpu.arrays.packed import count_buffers
 from sparkml_gpu.spark.session import jvm_classes
-from sparkml_gpu.spark.session.batch_limits import BATCH_BYTES, bounded
+from sparkml_gpu.spark.session.batch_limits import bounded, small_bytes
 
 _BLOCK_BYTES = 32 << 10  # each is copied several times, while it is in the processor's cache
 
@@ -42,7 +42,7 @@ def packed(frame: DataFrame, schema: pa.Schema, width: int) -> DataFrame:
     fields = [types.StructField(name, types.BinaryType(), False) for name in names]
     kind = spark._jsparkSession.parseDataType(types.StructType(fields).json())
     found = DataFrame(spark._jsparkSession.internalCreateDataFrame(blocks, kind, False), spark)
-    return bounded(found, width, BATCH_BYTES // _BLOCK_BYTES)
+    return bounded(found, width, small_bytes(width) // _BLOCK_BYTES)
 
 
 def _arrow(kind: types.DataType) -> pa.DataType:

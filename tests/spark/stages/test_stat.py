@@ -102,7 +102,7 @@ def test_wide_rows_come_in_small_batches_unless_the_session_says_otherwise(spark
         return over_rows(Selection(wide), run)
 
     limit = "spark.sql.execution.arrow.maxBytesPerBatch"
-    assert largest_batch() < 300
+    assert largest_batch() < 1100
     assert spark.sparkContext.getLocalProperty(limit) is None
     spark.conf.set(limit, "64m")
     try:
