@@ -12,6 +12,7 @@ from pyspark.sql import functions
 
 from sparkml_gpu import classification, clustering, feature, regression
 from sparkml_gpu.spark.session import jvm_calls, jvm_classes
+from tests.support.parquet_plans import settings_of
 
 SCALED = {"inputCol": "features", "outputCol": "prediction"}
 ESTIMATORS = {
@@ -136,3 +137,9 @@ def test_a_row_just_within_the_limit_is_scored(spark, frame, models):
     row = Vectors.dense(9e99, -9e99, 9e99)
     large = spark.createDataFrame([(0, row, 0.0)], frame.schema)
     assert models["kmeans"].transform(large).first().prediction in range(3)
+
+
+def test_an_isolated_session_gets_no_class_of_ours(spark):
+    assert jvm_classes.provide(spark, "Trees")
+    with settings_of(spark, {"spark.sql.artifact.isolation.enabled": "true"}):
+        assert not jvm_classes.provide(spark, "Trees")
