@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from sparkml_gpu.arrays.matrices import offsets_from_lengths
+
 
 def count_buffers(fields: Iterable[pa.Field]) -> int:
     return sum(
@@ -50,8 +52,8 @@ def _array(field: pa.Field, buffers: Iterator[pa.Buffer]) -> pa.Array:
         return pa.Array.from_buffers(kind, len(cells), [valid, _bits(np.frombuffer(cells, bool))])
     if pa.types.is_primitive(kind):
         return pa.Array.from_buffers(kind, len(cells) * 8 // kind.bit_width, [valid, cells])
-    offsets = np.zeros((size := len(cells) // 4) + 1, np.int32)
-    np.cumsum(np.frombuffer(cells, np.int32), out=offsets[1:])
+    offsets = offsets_from_lengths(np.frombuffer(cells, np.int32)).astype(np.int32)
+    size = len(offsets) - 1
     if pa.types.is_string(kind):
         return pa.Array.from_buffers(kind, size, [valid, pa.py_buffer(offsets), next(buffers)])
     values = _array(kind.value_field, buffers)

@@ -214,6 +214,7 @@ def read_rows(
     ):
         with worker.phase("read"):
             _receive(batches, columns, training, validation)
+            pa.default_memory_pool().release_unused()  # for the bins to take its place
             n_classes, class_names = _agree(group, columns, training, validation)
             worker.require_room(
                 sum(

@@ -5,15 +5,9 @@ public final class Centres extends RowFunction {
   private double[] table;  // a row for each centre
   private double[] lengths, units;  // as in `CentreTable` and `Space`
   private boolean isFull;  // whether no feature of the row is zero
-  private final double[] values;  // of the row's entries, in that space
+  private double[] values;  // of the row's entries, in that space
   private double limit;
   private String notFinite, noLength;  // the last is null unless the distance is the cosine's
-
-  public Centres(
-      int width, boolean areFloats, String beforeSize, String afterSize, String badIndices) {
-    super(width, areFloats, beforeSize, afterSize, badIndices);
-    values = new double[width];
-  }
 
   public void setCentres(byte[] table, byte[] lengths) {
     this.table = doubles(table);
@@ -25,6 +19,10 @@ public final class Centres extends RowFunction {
     this.limit = limit;
     this.notFinite = notFinite;
     this.noLength = noLength;
+  }
+
+  protected void makeRoom() {
+    values = new double[width];
   }
 
   protected String read(Object row) {

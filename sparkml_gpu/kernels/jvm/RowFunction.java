@@ -11,22 +11,26 @@ import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.unsafe.Platform;
 import org.apache.spark.unsafe.types.UTF8String;
 
-public abstract class RowFunction implements Function, Serializable {
+public abstract class RowFunction implements Function, Serializable, Cloneable {
   private static final int TYPE = 0, SIZE = 1, INDICES = 2, VALUES = 3;  // a vector's fields
   private static final byte SPARSE = 0;
 
-  protected final int width;
-  private final boolean areFloats;
-  private final String beforeSize, afterSize, badIndices;
+  protected int width;
+  private boolean areFloats;
+  private String beforeSize, afterSize, badIndices;
+
+  // Rows are read by a copy that one thread has for itself, since the driver's threads share this.
+  private transient RowFunction reader;
+  private transient Thread owner;
 
   // The row that was last read.
-  private transient ArrayData entries;
+  private ArrayData entries;
   private boolean mayHaveNulls;
-  protected int[] indices = new int[0];
+  protected int[] indices;
   protected int nEntries;
   protected boolean isSparse;
 
-  protected RowFunction(
+  public void setRows(
       int width, boolean areFloats, String beforeSize, String afterSize, String badIndices) {
     this.width = width;
     this.areFloats = areFloats;
@@ -35,9 +39,21 @@ public abstract class RowFunction implements Function, Serializable {
     this.badIndices = badIndices;
   }
 
-  // Null for a bad row. Each task has its own copy, but the driver's threads share one.
-  public final synchronized Object apply(Object row) {
-    return read(row) == null ? result() : null;
+  // Null for a bad row. As the rows of Spark's own readers, a result holds until the next call.
+  public final Object apply(Object row) {
+    RowFunction own = reader();
+    return own.read(row) == null ? own.result() : null;
+  }
+
+  // One with the same numbers, whose calls leave the results of this one alone.
+  public final RowFunction another() {
+    try {
+      RowFunction copy = (RowFunction) clone();
+      copy.reader = null;
+      return copy;
+    } catch (CloneNotSupportedException never) {
+      throw new AssertionError(never);
+    }
   }
 
   // Gives the message for a bad row.
@@ -45,7 +61,21 @@ public abstract class RowFunction implements Function, Serializable {
     return new Faults(this);
   }
 
+  // Makes all that reading a row and finding its result write to.
+  protected abstract void makeRoom();
+
   protected abstract Object result();
+
+  final RowFunction reader() {
+    RowFunction last = reader;
+    if (last != null && last.owner == Thread.currentThread()) return last;
+    RowFunction own = another();
+    own.owner = Thread.currentThread();
+    own.indices = new int[0];
+    own.makeRoom();
+    reader = own;
+    return own;
+  }
 
   // The fault of a vector or an array, or null.
   protected String read(Object row) {
@@ -117,9 +147,7 @@ public abstract class RowFunction implements Function, Serializable {
     }
 
     public Object apply(Object row) {
-      synchronized (function) {
-        return UTF8String.fromString(function.read(row));
-      }
+      return UTF8String.fromString(function.reader().read(row));
     }
   }
 }

@@ -1,32 +1,26 @@
-// Scores a row as trees/scoring.cpp and trees/model/scoring.py do, to the bit.
+// Finds a row's margins as trees/scoring.cpp does, to the bit.
 package sparkml_gpu;
 
 import java.util.Arrays;
-import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
-import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
+import org.apache.spark.unsafe.Platform;
 
-public final class Trees extends RowFunction {
-  // As in spark/stages/trees/jvm_scoring.py, which also says what the arrays hold.
-  private static final int NUMBER = 0, EXPONENTIAL = 1, LOG_ODDS = 2, SHARES = 3, SOFTMAX = 4;
-  private static final Byte DENSE = Byte.valueOf((byte) 1);
+public final class Trees extends Scores {
+  // A node is named by its first byte in `nodes`, and a key by its first in `keys`. Reading them
+  // with no test of bounds saves a quarter of a walk; trees/model/soundness.py has made that test.
+  private static final int NODE_SHIFT = 4, THRESHOLD_AT = 0, KEY_AT = 8, LEFT_CHILD_AT = 12;
+  private static final int KEY_SHIFT = 3;
+  private static final long FIRST = Platform.LONG_ARRAY_OFFSET;
 
-  private int[] roots, walkers, ranks, outputs, used, slots, leftChildren, firstWords;
-  private int[] tableStarts, table;
-  private long[] thresholds, masks;
-  private double[] addends, base, classThresholds;
-  private double unit;
-  private int link, leafWidth;
+  // spark/stages/trees/jvm_scoring.py says what the arrays hold.
+  private int[] roots, walkers, ranks, outputs, used, firstWords, tableStarts, table;
+  private long[] nodes, masks;
+  private double[] addends, base;
+  private int leafWidth;
   private boolean takesFewSteps;
 
   private int[] at;  // each tree's node, in the order of `roots`
   private double[] cells;  // of the used features
   private long[] keys;  // two for each: with NaN below all numbers, and above
-  private double[] margins, chances;
-
-  public Trees(
-      int width, boolean areFloats, String beforeSize, String afterSize, String badIndices) {
-    super(width, areFloats, beforeSize, afterSize, badIndices);
-  }
 
   public void setTrees(
       byte[] roots, byte[] walkers, byte[] ranks, byte[] outputs, boolean takesFewSteps) {
@@ -35,20 +29,21 @@ public final class Trees extends RowFunction {
     this.walkers = ints(walkers);
     this.ranks = ints(ranks);
     this.outputs = ints(outputs);
-    at = new int[this.roots.length];
+    for (int i = 0; i < this.roots.length; i++) this.roots[i] <<= NODE_SHIFT;
   }
 
   public void setNodes(byte[] used, byte[] slots, byte[] leftChildren, byte[] thresholds) {
     this.used = ints(used);
-    this.slots = ints(slots);
-    this.leftChildren = ints(leftChildren);
-    this.thresholds = longs(thresholds);
-    for (int node = 0; node < this.slots.length; node++) {
-      double threshold = Double.longBitsToDouble(this.thresholds[node]);
-      this.thresholds[node] = Math.min(key(threshold, 1), Long.MAX_VALUE - 1);
+    int[] ownSlots = ints(slots), children = ints(leftChildren);
+    double[] numbers = doubles(thresholds);
+    nodes = new long[2 * numbers.length];
+    for (int i = 0; i < numbers.length; i++) {
+      long node = FIRST + (i << NODE_SHIFT);
+      Platform.putLong(
+          nodes, node + THRESHOLD_AT, Math.min(key(numbers[i], 1), Long.MAX_VALUE - 1));
+      Platform.putInt(nodes, node + KEY_AT, ownSlots[i] << KEY_SHIFT);
+      Platform.putInt(nodes, node + LEFT_CHILD_AT, children[i] << NODE_SHIFT);
     }
-    cells = new double[this.used.length];
-    keys = new long[2 * this.used.length];
   }
 
   public void setCategories(byte[] firstWords, byte[] masks, byte[] tableStarts, byte[] table) {
@@ -58,40 +53,35 @@ public final class Trees extends RowFunction {
     this.table = ints(table);
   }
 
-  public void setResults(
-      byte[] addends, byte[] base, int link, double unit, byte[] classThresholds) {
+  public void setLeaves(byte[] addends, byte[] base) {
     this.addends = doubles(addends);
     this.base = doubles(base);
-    this.link = link;
-    this.unit = unit;
-    this.classThresholds = doubles(classThresholds);
-    leafWidth = this.addends.length / slots.length;
-    margins = new double[link == LOG_ODDS ? 2 : this.base.length];
-    chances = new double[margins.length];
+    leafWidth = this.addends.length / (nodes.length / 2);
   }
 
-  // A number, or a row of the raw predictions, the probabilities and the class.
-  protected Object result() {
+  protected void makeRoom() {
+    super.makeRoom();
+    at = new int[roots.length];
+    cells = new double[used.length];
+    keys = new long[2 * used.length];
+  }
+
+  protected void findMargins() {
     if (takesFewSteps && !isSparse) {
       walkInTurn();
     } else {
       walkTogether();
     }
     addLeaves();
-    if (link == NUMBER) return Double.valueOf(margins[0]);
-    if (link == EXPONENTIAL) return Double.valueOf(exp(margins[0]));
-    findChances();
-    Object[] fields = {vector(margins), vector(chances), Double.valueOf(likeliest())};
-    return new GenericInternalRow(fields);
   }
 
   // Looks only at the values on the row's way.
   private void walkInTurn() {
     for (int i = 0; i < at.length; i++) {
       int node = roots[i];
-      for (int left = leftChildren[node]; left != node; left = leftChildren[node]) {
-        int slot = slots[node];
-        node = left + (key(value(used[slot >> 1]), slot & 1) > thresholds[node] ? 1 : 0);
+      for (int left = leftChild(node); left != node; left = leftChild(node)) {
+        int slot = slot(node);
+        node = left + step(node, key(value(used[slot >> 1]), slot & 1));
       }
       at[i] = node;
     }
@@ -137,18 +127,35 @@ public final class Trees extends RowFunction {
 
   // All trees take a level together and without a branch, so that their loads overlap.
   private void descend(int nTrees) {
+    long[] nodes = this.nodes, keys = this.keys;
+    int[] at = this.at;
     for (int i = 0; i < nTrees; i++) {
-      int node = at[i];
-      at[i] = leftChildren[node] + (keys[slots[node]] > thresholds[node] ? 1 : 0);
+      long node = FIRST + at[i];
+      long key = Platform.getLong(keys, FIRST + Platform.getInt(nodes, node + KEY_AT));
+      int step = key > Platform.getLong(nodes, node + THRESHOLD_AT) ? 1 << NODE_SHIFT : 0;
+      at[i] = Platform.getInt(nodes, node + LEFT_CHILD_AT) + step;
     }
   }
 
   private void descendWithCategories(int nTrees) {
     for (int i = 0; i < nTrees; i++) {
-      int node = at[i], slot = slots[node], word = firstWords[node];
-      int side = word < 0 ? (keys[slot] > thresholds[node] ? 1 : 0) : categorySide(slot, word);
-      at[i] = leftChildren[node] + side;
+      int node = at[i], slot = slot(node), word = firstWords[node >> NODE_SHIFT];
+      int step = word < 0 ? step(node, keys[slot]) : categorySide(slot, word) << NODE_SHIFT;
+      at[i] = leftChild(node) + step;
     }
+  }
+
+  private int slot(int node) {
+    return Platform.getInt(nodes, FIRST + node + KEY_AT) >> KEY_SHIFT;
+  }
+
+  private int leftChild(int node) {
+    return Platform.getInt(nodes, FIRST + node + LEFT_CHILD_AT);
+  }
+
+  // From the left child to the one that the key takes.
+  private int step(int node, long key) {
+    return key > Platform.getLong(nodes, FIRST + node + THRESHOLD_AT) ? 1 << NODE_SHIFT : 0;
   }
 
   private int categorySide(int slot, int firstWord) {
@@ -161,65 +168,14 @@ public final class Trees extends RowFunction {
   private void addLeaves() {
     if (base.length == 1) {
       double sum = base[0];
-      for (int tree = 0; tree < ranks.length; tree++) sum += addends[at[ranks[tree]]];
+      for (int tree = 0; tree < ranks.length; tree++) sum += addends[at[ranks[tree]] >> NODE_SHIFT];
       margins[0] = sum;
       return;
     }
     System.arraycopy(base, 0, margins, 0, base.length);
     for (int tree = 0; tree < ranks.length; tree++) {
-      int first = at[ranks[tree]] * leafWidth;
+      int first = (at[ranks[tree]] >> NODE_SHIFT) * leafWidth;
       for (int k = 0; k < leafWidth; k++) margins[outputs[tree] + k] += addends[first + k];
     }
-  }
-
-  private void findChances() {
-    int n = chances.length;
-    if (link == LOG_ODDS) {
-      margins[1] = margins[0];
-      margins[0] = -margins[1];
-      for (int k = 0; k < 2; k++) chances[k] = 1 / (1 + exp(-unit * margins[k]));
-      return;
-    }
-    double largest = margins[0], total = 0;
-    for (int k = 1; k < n; k++) largest = Math.max(largest, margins[k]);
-    for (int k = 0; k < n; k++) {
-      chances[k] = link == SOFTMAX ? exp(margins[k] - largest) : margins[k];
-      total += chances[k];
-    }
-    for (int k = 0; k < n; k++)
-      chances[k] = link == SHARES && !(total > 0) ? 1.0 / n : chances[k] / total;
-  }
-
-  private int likeliest() {
-    int best = 0;
-    double most = Double.NEGATIVE_INFINITY;
-    for (int k = 0; k < chances.length; k++) {
-      double limit = classThresholds[k];
-      double lead = limit > 0 ? chances[k] / limit : Double.POSITIVE_INFINITY;
-      if (lead > most) {
-        most = lead;
-        best = k;
-      }
-    }
-    return best;
-  }
-
-  private static Object vector(double[] numbers) {
-    Object[] fields = {DENSE, null, null, UnsafeArrayData.fromPrimitiveArray(numbers)};
-    return new GenericInternalRow(fields);
-  }
-
-  // `portable_exp` of portable.h.
-  private static double exp(double given) {
-    double x = Math.min(Math.max(given, -700.0), 700.0), rounder = 6755399441055744.0;
-    double shifted = x * 1.4426950408889634 + rounder, power = shifted - rounder;
-    double r = (x - power * 0.6931471803691238) - power * 1.9082149292705877e-10;
-    double r2 = r * r, r4 = r2 * r2;
-    double low = (1.0 / 2 + r * (1.0 / 6)) + r2 * (1.0 / 24 + r * (1.0 / 120));
-    double middle = (1.0 / 720 + r * (1.0 / 5040)) + r2 * (1.0 / 40320 + r * (1.0 / 362880));
-    double high =
-        (1.0 / 3628800 + r * (1.0 / 39916800)) + r2 * (1.0 / 479001600 + r * (1.0 / 6227020800.0));
-    double series = 1.0 + (r + r2 * (low + r4 * (middle + r4 * high)));
-    return series * Double.longBitsToDouble((Double.doubleToRawLongBits(shifted) + 1023) << 52);
   }
 }

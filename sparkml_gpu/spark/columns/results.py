@@ -44,7 +44,7 @@ def with_results(
 ) -> DataFrame:
     """In one pass over the rows. A result with an empty name is left out.
 
-    Given the `features` that `packed` starts with, it sees through an assembler, or to the files.
+    Given the `features` that `packed` starts with, it sees through an assembler.
     """
     wanted = [at for at, result in enumerate(results) if result.name]
     results = [results[at] for at in wanted]
@@ -69,7 +69,7 @@ def with_results(
         ]
     sent = Sent(frame, packed)
     if features:
-        sent = Selection.of_features(frame, features, packed).sent_for_scoring(width)
+        sent = Selection.of_features(frame, features, packed).sent()
     field, task = StructField(scratch, kind), partial(written, sent.unpack, compute, wanted, write)
     scored = compat.with_batch_column(sent.frame, field, task, sent.packed, width, is_plain=True)
     added = (named(column, result) for column, result in zip(columns, results, strict=True))

@@ -19,7 +19,12 @@ from sparkml_gpu.spark.session.jvm_calls import call, constant
 from sparkml_gpu.training.features import Features
 
 _FUNCTION = "java.util.function.Function"
-_NUMBERS = f"numbers_{uuid4().hex}"
+_ROWS = f"rows_{uuid4().hex}"
+
+
+class Value(NamedTuple):
+    kind: DataType
+    fields: Sequence[str] = ()  # one for each result; none if the value is the only one
 
 
 class RowFunction(NamedTuple):
@@ -28,14 +33,19 @@ class RowFunction(NamedTuple):
     settings: Hashable  # all else that it depends on
     fill: Callable[[Any], None]  # gives them to a new object
     width: int
-    kind: DataType  # of its value
-    fields: Sequence[str] = ()  # of that value, one for each result; none if it is the only one
+    value: Value
 
 
 class _Rows(NamedTuple):
     frame: DataFrame
     name: str  # of a column of vectors or arrays
     are_floats: bool
+
+
+class _Made(NamedTuple):
+    function: Any  # in the JVM
+    failure: Column  # for a bad row
+    twin: twins.Twin
 
 
 def is_possible(frame: DataFrame, name: str, device: str) -> bool:
@@ -52,9 +62,21 @@ def transform(
     """`features` and `packed` are from `inputs`, and have only numbers."""
     rows = _rows(frame, features, packed)
     settings = function.settings, features.column, rows.name, rows.are_floats
-    twin = twins.kept(function.owner, settings, lambda: _twin(function, rows, features.column))
+    made = twins.kept(function.owner, settings, lambda: _make(function, rows, features.column))
+    twin = made.twin
+    if function.value.fields:  # an object reuses its row, and a query may have several transforms
+        own = _call(made.function.another(), function.value, rows.name, made.failure)
+        twin = twin._replace(value=own)
     scored = twins.transform(rows.frame, twin, results)
     return scored if rows.frame is frame else scored.drop(rows.name)
+
+
+def of_column(
+    frame: DataFrame, row: Column, made: Any, value: Value, results: Sequence[Result]
+) -> DataFrame:
+    """For a new object, whose rows are not the features."""
+    twin = _with_twin(made, value, _ROWS, "").twin
+    return twins.transform(frame.withColumn(_ROWS, row), twin, results).drop(_ROWS)
 
 
 def as_bytes(kind: type, *arrays: HostArray) -> list[bytes]:
@@ -63,8 +85,8 @@ def as_bytes(kind: type, *arrays: HostArray) -> list[bytes]:
 
 def _rows(frame: DataFrame, features: Features, packed: Sequence[Column]) -> _Rows:
     if features.types:
-        numbers = frame.withColumn(_NUMBERS, packed[0])
-        return _Rows(numbers, _NUMBERS, inputs.are_floats(features.types))
+        numbers = frame.withColumn(_ROWS, packed[0])
+        return _Rows(numbers, _ROWS, inputs.are_floats(features.types))
     kind = frame.schema[features.column].dataType
     if isinstance(kind, ArrayType):
         return _Rows(frame, features.column, isinstance(kind.elementType, FloatType))
@@ -75,14 +97,22 @@ def _rows(frame: DataFrame, features: Features, packed: Sequence[Column]) -> _Ro
     return _Rows(frame, features.column, False)
 
 
-def _twin(function: RowFunction, rows: _Rows, shown: str) -> twins.Twin:
+def _make(function: RowFunction, rows: _Rows, shown: str) -> _Made:
+    made = jvm_classes.new(function.name)
     faults = *checks.around_size(shown, function.width), checks.bad_indices(shown)
-    made = jvm_classes.new(function.name, function.width, rows.are_floats, *faults)
+    made.setRows(function.width, rows.are_floats, *faults)
     function.fill(made)
-    row = bridge.column(rows.name)
-    value = call(constant(made, _FUNCTION), "apply", function.kind, row)
-    fault = call(constant(made.faults(), _FUNCTION), "apply", "string", row)
+    return _with_twin(made, function.value, rows.name, str(null_row(shown)))
+
+
+def _with_twin(made: Any, value: Value, rows: str, if_null: str) -> _Made:
+    fault = call(constant(made.faults(), _FUNCTION), "apply", "string", bridge.column(rows))
     # Spark counts a join as costly, and so copies no expression that has one into a filter.
-    message = functions.array_join(functions.array(fault), "", str(null_row(shown)))
-    value = functions.coalesce(value, functions.raise_error(message))
-    return twins.Twin(value, [twins.value()[field] for field in function.fields])
+    failure = functions.raise_error(functions.array_join(functions.array(fault), "", if_null))
+    results = [twins.value()[field] for field in value.fields]
+    return _Made(made, failure, twins.Twin(_call(made, value, rows, failure), results))
+
+
+def _call(made: Any, value: Value, rows: str, failure: Column) -> Column:
+    found = call(constant(made, _FUNCTION), "apply", value.kind, bridge.column(rows))
+    return functions.coalesce(found, failure)

@@ -1,7 +1,6 @@
 """What tasks are to get of a DataFrame, in the form that suits each way of getting it there."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,15 +8,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 
-from sparkml_gpu.errors import InputError, NotPlainError
+from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark.columns import bridge
-from sparkml_gpu.spark.session import row_places
 from sparkml_gpu.spark.session.assemblers import find_cells
 from sparkml_gpu.training.assembling import with_vectors
 from sparkml_gpu.training.features import NUMBERS_FIELD, Features
 
 SOURCE_SETTING = "spark.sparkml_gpu.rowSource"
-_FEWEST_LOOKED_UP = 12  # features; fewer weigh no more than the place of a row
 
 Unpack = Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]
 
@@ -75,15 +72,6 @@ class Selection:
         return Sent(
             cells.frame, packed, [cells.name], partial(with_vectors, self.field, cells.dense_from)
         )
-
-    def sent_for_scoring(self, width: int) -> Sent:
-        """If tasks can read the rows sooner than Spark sends them, only their places travel."""
-        if width >= _FEWEST_LOOKED_UP and not is_bridge_forced(self.frame.sparkSession):
-            with suppress(NotPlainError):
-                places = row_places.columns(self.frame)
-                lookup = row_places.lookup(self.plain(), self.may_narrow)
-                return Sent(self.frame.withColumns(places), [*places], [*places], lookup.rows_at)
-        return self.sent()
 
 
 def is_bridge_forced(spark: SparkSession) -> bool:

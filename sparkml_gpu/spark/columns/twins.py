@@ -1,7 +1,7 @@
 """Results that are computed from our numbers without leaving classic Spark's JVM."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 from weakref import WeakKeyDictionary
 
@@ -14,6 +14,8 @@ from sparkml_gpu.spark.session import classic, compat, fences, jvm_calls
 
 _VALUE, _UNFENCED = (f"twin_{uuid4().hex}" for _ in range(2))
 
+T = TypeVar("T")
+
 
 class Twin(NamedTuple):
     value: Column
@@ -21,7 +23,7 @@ class Twin(NamedTuple):
 
 
 # Building a twin costs as much as scoring a million rows.
-_kept: WeakKeyDictionary[object, tuple[Hashable, Twin]] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[object, tuple[Hashable, Any]] = WeakKeyDictionary()
 
 
 def are_possible(frame: DataFrame, device: str) -> bool:
@@ -37,12 +39,13 @@ def value() -> Column:
     return bridge.column(_VALUE)
 
 
-def kept(owner: object, settings: Hashable, make: Callable[[], Twin]) -> Twin:
+def kept(owner: object, settings: Hashable, make: Callable[[], T]) -> T:
     """`settings` are all that `make` depends on, besides the numbers of `owner`."""
     found = _kept.get(owner)
     if found is None or found[0] != settings:
         found = _kept[owner] = settings, make()
-    return found[1]
+    made: T = found[1]
+    return made
 
 
 def transform(frame: DataFrame, twin: Twin, results: Sequence[Result]) -> DataFrame:

@@ -27,7 +27,7 @@ def run(spark: SparkSession, source: DirectSource, task: Task, size: int) -> lis
     """One worker has the threads of all `size`."""
     terms = task.terms._replace(room=task.terms.room._replace(planned_workers=1))
     threads = size * classic.count_task_cores(spark)
-    scratch = Scratch(classic.scratch_folder(spark), terms.encrypts_files)
+    scratch = Scratch(classic.scratch_folder(spark), terms.encrypts_files, _MOST_BYTES)
     batches = source.batches(classic.count_reading_cores(spark, 1))
     with slots.held(spark, size) as require_wanted, closing(batches):
 

@@ -18,7 +18,12 @@ from sparkml_gpu.spark.session.classic import scratch_folder
 _log = logging.getLogger(__name__)
 
 _PACKAGE = "sparkml_gpu"
-_BASES = {"Trees": "RowFunction", "Centres": "RowFunction"}
+_BASES = {
+    "Trees": "Scores",
+    "DriverMargins": "Scores",
+    "Scores": "RowFunction",
+    "Centres": "RowFunction",
+}
 _ISOLATION = "spark.sql.artifact.isolation.enabled"
 
 _sent: WeakKeyDictionary[pyspark.SparkContext, set[str]] = WeakKeyDictionary()
@@ -37,7 +42,7 @@ def provide(spark: SparkSession, name: str) -> bool:
             return False
         path = Path(scratch_folder(spark), f"{_PACKAGE}-{name}.jar")
         with zipfile.ZipFile(path, "w") as jar:
-            for each in {name, _BASES.get(name, name)}:
+            for each in _with_bases(name):
                 for own, code in _compiler(each).getBytecodes().items():
                     jar.writestr(f"{own.replace('.', '/')}.class", code)
         context._jsc.addJar(path.as_uri())
@@ -53,6 +58,10 @@ def new(name: str, *arguments: Any) -> Any:
         given[at] = argument
     kind = _compiler(name).getClassLoader().loadClass(f"{_PACKAGE}.{name}")
     return kind.getConstructors()[0].newInstance(given)
+
+
+def _with_bases(name: str) -> list[str]:
+    return [name, *_with_bases(_BASES[name])] if name in _BASES else [name]
 
 
 @functools.cache

@@ -1,27 +1,22 @@
-"""Lets a transform's tasks read Parquet themselves, while Spark chooses the rows."""
-
-import shutil
-import sys
-from pathlib import Path
-from uuid import uuid4
+"""Lets a transform on a local master read Parquet itself, while Spark chooses the rows."""
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, functions
 
 from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.spark.session import catalyst, classic
 from sparkml_gpu.spark.session.parquet_plans import direct_scan
-from sparkml_gpu.training.direct.lookups import PLACE_FIELDS, Lookup
+from sparkml_gpu.training.direct.lookups import Lookup
 
 _FEWEST_BYTES = 16 << 20  # of the files; below it, planning costs more than it saves
 _MOST_FILES = 500  # `transform` opens each
 
 
-def columns(frame: DataFrame) -> dict[str, Column]:
-    """Each row's place, by new names, or `NotPlainError`."""
-    if not classic.is_classic(frame) or not _tasks_are_like_the_driver(frame.sparkSession):
-        raise NotPlainError("the driver cannot tell whether a task could read the files")
+def column(frame: DataFrame) -> Column:
+    """Each row's place, or `NotPlainError`."""
+    if not classic.is_classic(frame) or not classic.is_local(frame.sparkSession):
+        raise NotPlainError("the tasks are not in the driver's JVM")
     try:
         plan = node = frame._jdf.queryExecution().analyzed()
         while catalyst.class_of(node).removeprefix(catalyst.LOGICAL) in catalyst.ROW_BY_ROW:
@@ -32,7 +27,9 @@ def columns(frame: DataFrame) -> dict[str, Column]:
         if not plan.subqueriesAll().isEmpty():  # which may become a join
             raise NotPlainError("the plan has a subquery")
         metadata = Column(frame._jdf.metadataColumn("_metadata"))
-        return {f"{name}_{uuid4().hex}": metadata[name] for name in PLACE_FIELDS}
+        return functions.struct(
+            *(metadata[name] for name in ("file_path", "file_size", "row_index"))
+        )
     except (Py4JError, PySparkException) as error:
         raise NotPlainError("the plan hides the places of its rows") from error
 
@@ -40,9 +37,3 @@ def columns(frame: DataFrame) -> dict[str, Column]:
 def lookup(rows: DataFrame, may_narrow: bool) -> Lookup:
     """What finds these columns by those places, or `NotPlainError`."""
     return Lookup.of(direct_scan(rows, may_narrow, _MOST_FILES))
-
-
-def _tasks_are_like_the_driver(spark: SparkSession) -> bool:
-    """With the same access to files, and the same PyArrow."""
-    python = Path(shutil.which(spark.sparkContext.pythonExec) or "")
-    return python.parent == Path(sys.executable).parent and classic.is_local(spark)

@@ -18,7 +18,7 @@ from sparkml_gpu.trees.model.ensemble import Ensemble
 from sparkml_gpu.trees.objectives import VARIANCE
 
 
-def in_jvm(model: Ensemble, uid: str = "trees") -> Any:
+def in_jvm(model: Ensemble, uid: str) -> Any:
     """The JVM object of MLlib's model, with no job. `model` is `expressible`."""
     context: Any = SparkSession.active().sparkContext
     jvm, gateway, family = context._jvm, context._gateway, model.family

@@ -9,7 +9,7 @@ from pyspark.sql.types import IntegerType
 from sparkml_gpu.kmeans.model import Clusters
 from sparkml_gpu.kmeans.space import no_length
 from sparkml_gpu.spark.columns import checks
-from sparkml_gpu.spark.columns.row_functions import RowFunction, as_bytes
+from sparkml_gpu.spark.columns.row_functions import RowFunction, Value, as_bytes
 from sparkml_gpu.training.one_hot import MAX_VALUE
 
 CLASS = "Centres"
@@ -25,7 +25,7 @@ def suits(fitted: Clusters) -> bool:
 
 def function(fitted: Clusters, column: str) -> RowFunction:
     fill = partial(_fill, fitted, column)
-    return RowFunction(CLASS, fitted, None, fill, fitted.encoding.count, IntegerType())
+    return RowFunction(CLASS, fitted, None, fill, fitted.encoding.count, Value(IntegerType()))
 
 
 def _fill(fitted: Clusters, column: str, made: Any) -> None:

@@ -19,6 +19,7 @@ _FEWEST_BATCH_ROWS = 256
 _BUFFER_BYTES = 16 << 10  # for each column; without one, Arrow holds a whole row group's bytes
 # Before 1582-10-15 and 1900-01-01, Spark may convert from the calendar of its old releases.
 _FIRST_DAY, _FIRST_MICROSECOND = -141_427, -2_208_988_800_000_000
+_VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT64": 8, "DOUBLE": 8, "INT96": 8}
 _CODECS = "UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"
 _SIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64()}
 
@@ -55,6 +56,7 @@ class Footer:
             leaves = defaultdict(list)
             for leaf, path in enumerate(opened.reader.column_paths):
                 leaves[path[0]].append(leaf)
+        self.n_rows: int = self._metadata.num_rows
         key = str if is_case_sensitive else str.lower
         by_key = defaultdict(list)
         for field in found:
@@ -107,13 +109,29 @@ class Footer:
         top = 0
         with _opened(self._file, self._metadata) as opened:
             columns = list(names.values())
-            for batch in opened.iter_batches(height, [piece.group], columns, use_threads=False):
+            if columns and self._is_mostly_dictionaries(group):
+                batches = _column_by_column(opened, height, piece.group, columns)
+            else:
+                batches = opened.iter_batches(height, [piece.group], columns, use_threads=False)
+            for batch in batches:
                 start, top = max(0, piece.start - top), top + len(batch)
                 if (n_rows := min(len(batch), len(batch) - top + piece.stop) - start) > 0:
                     yield self._table(batch.slice(start, n_rows), names)
                 if top >= piece.stop:
                     return
         raise NotPlainError(f"{self._file.path} has fewer rows than its footer says")
+
+    def _is_mostly_dictionaries(self, group: pq.RowGroupMetaData) -> bool:
+        """Readers side by side hold each dictionary twice, which may be more than all values."""
+        held = whole = 0
+        for chunk in map(group.column, self._leaves):
+            if chunk.physical_type not in _VALUE_BYTES:
+                return False
+            whole += chunk.num_values * _VALUE_BYTES[chunk.physical_type]
+            if chunk.has_dictionary_page:
+                size = chunk.data_page_offset - chunk.dictionary_page_offset
+                held += 2 * min(size, chunk.total_compressed_size)
+        return held > whole
 
     def _table(self, batch: pa.RecordBatch, names: dict[int, str]) -> Table:
         columns = [
@@ -145,6 +163,13 @@ def _opened(file: File, metadata: pq.FileMetaData | None = None) -> Iterator[pq.
             coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
         )
+
+
+def _column_by_column(
+    opened: pq.ParquetFile, height: int, group: int, names: list[str]
+) -> Iterator[pa.RecordBatch]:
+    columns = [opened.read_row_group(group, [name], use_threads=False)[name] for name in names]
+    yield from pa.table(columns, names).to_batches(height)
 
 
 def _stamp(status: os.stat_result) -> tuple[int, int]:

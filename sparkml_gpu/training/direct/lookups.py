@@ -1,14 +1,12 @@
 """Reads the rows of which Spark sends only the places in their Parquet files."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.errors import InputError, NotPlainError
@@ -16,8 +14,6 @@ from sparkml_gpu.training.direct import steps
 from sparkml_gpu.training.direct.files import File, Footer
 from sparkml_gpu.training.direct.scans import Scan
 from sparkml_gpu.training.direct.steps import Keep, Select, Table
-
-PLACE_FIELDS = "file_path", "file_size", "row_index"  # of Spark's `_metadata`
 
 
 @dataclass(frozen=True)
@@ -28,6 +24,7 @@ class Lookup:
     selects: list[Select]
     names: list[str]
     is_case_sensitive: bool
+    n_rows: int  # in all files
 
     @classmethod
     def of(cls, scan: Scan) -> "Lookup":
@@ -44,84 +41,71 @@ class Lookup:
             raise NotPlainError("Spark reads most of the columns anyway, for a filter")
         if any(pa.types.is_temporal(scan.schema.types[place]) for place in wanted):
             raise NotPlainError("calendars may differ on a time")
+        # Rows that Spark skips are read too, and a stored vector may be bad in many ways.
+        if any(pa.types.is_nested(scan.schema.types[place]) for place in wanted):
+            raise NotPlainError("a column has vectors or lists")
         if any(step.may_overflow for step in selects):
             raise NotPlainError("a cast may overflow")
+        n_rows = 0
         for file in scan.files:
             try:
-                Footer(file, scan.schema, scan.is_case_sensitive).require_known_codecs()
+                footer = Footer(file, scan.schema, scan.is_case_sensitive)
             except (OSError, pa.ArrowException) as error:
                 raise NotPlainError(f"Arrow could not open {file.path} ({error})") from error
-        return cls(scan.schema, selects, list(scan.names), scan.is_case_sensitive)
+            footer.require_known_codecs()
+            n_rows += footer.n_rows
+        return cls(scan.schema, selects, list(scan.names), scan.is_case_sensitive, n_rows)
 
-    def rows_at(self, places: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """In the order given. It is quick where that is the order within each file."""
-        cursor = None
-        for run in (run for batch in filter(len, places) for run in _runs(batch)):
-            try:
-                if not cursor or cursor.path != run.path:
-                    cursor = _Cursor(self, run.path, run.file_size)
-                yield from map(self._result, cursor.take(run.rows))
-            except (NotPlainError, OSError, pa.ArrowException) as error:
-                raise InputError(
-                    f"The rows of {run.path} could not be read: {error}. Make the DataFrame "
-                    "anew, or set spark.sparkml_gpu.rowSource to bridge."
-                ) from error
-
-    def _result(self, stored: Table) -> pa.RecordBatch:
-        table = stored
-        try:
-            for step in self.selects:
-                table = step.apply(table)
-        except steps.RefusedCellError:
-            names = (
-                f"'{self.schema.names[place]}'"
-                for place in sorted(self.selects[0].places)
-                if steps.has_values(1, stored.columns[place]).false_count
-            )
-            raise InputError(
-                f"The VectorAssembler meets a null or NaN, from column {' or '.join(names)}. "
-                "Drop or fill such rows, or set its handleInvalid to keep or skip."
-            ) from None
+    def result(self, table: Table) -> pa.RecordBatch:
+        for step in self.selects:
+            table = step.apply(table)
         return pa.record_batch(list(table.columns), self.names)
 
 
-class _Run(NamedTuple):
-    path: str
-    file_size: int
-    rows: HostArray  # ascending
+class Cursor:
+    """Moves through one file, and holds one batch of it. It is quick in the file's order."""
 
-
-def _runs(batch: pa.RecordBatch) -> Iterator[_Run]:
-    uris, sizes, rows = batch.columns[0], batch.columns[1], batch.columns[2].to_numpy()
-    is_new = pc.not_equal(uris[1:], uris[:-1]).to_numpy(zero_copy_only=False)
-    starts = 1 + np.flatnonzero(is_new | (rows[1:] <= rows[:-1]))
-    for start, stop in pairwise([0, *starts.tolist(), len(rows)]):
-        path = unquote(urlsplit(uris[start].as_py()).path)
-        yield _Run(path, sizes[start].as_py(), rows[start:stop])
-
-
-class _Cursor:
-    """Moves through one file, and holds one batch of it."""
-
-    def __init__(self, lookup: Lookup, path: str, listed_size: int) -> None:
-        # Spark itself reads a file that has only a new time.
-        self.path, file = path, File.at(path)._replace(size=listed_size)
-        self._footer = Footer(file, lookup.schema, lookup.is_case_sensitive)
+    def __init__(self, lookup: Lookup, uri: str, listed_size: int) -> None:
+        self._lookup, self.uri, self._path = lookup, uri, unquote(urlsplit(uri).path)
+        with self._reading():
+            # Spark itself reads a file that has only a new time.
+            file = File.at(self._path)._replace(size=listed_size)
+            self._footer = Footer(file, lookup.schema, lookup.is_case_sensitive)
+        self.n_rows = self._footer.n_rows
         self._wanted = lookup.selects[0].places
         self._coming: Iterator[Table] = iter(())
         self._table, self._top, self._group_stop = Table([], 0), 0, 0
 
-    def take(self, rows: HostArray) -> Iterator[Table]:
-        while len(rows):
-            self._move_to(int(rows[0]))
-            count = int(np.searchsorted(rows, self._top + self._table.n_rows))
-            own, rows = rows[:count] - self._top, rows[count:]
-            if own[-1] - own[0] == count - 1:
-                yield Table([each.slice(own[0], count) for each in self._table.columns], count)
-            else:
-                yield Table([each.take(own) for each in self._table.columns], count)
+    def stretch(self, row: int) -> tuple[pa.RecordBatch, HostArray]:
+        """That row and some that follow, but for those that the assembler refuses; and a mask."""
+        with self._reading():
+            sound = stored = self._rest_from(row)
+            is_sound = np.ones(stored.n_rows, bool)
+            while True:
+                try:
+                    return self._lookup.result(sound), is_sound
+                except steps.RefusedCellError as error:
+                    is_sound[np.flatnonzero(is_sound)[error.is_refused]] = False
+                    sound = stored.take(np.flatnonzero(is_sound))
 
-    def _move_to(self, row: int) -> None:
+    def require_sound(self, row: int) -> None:
+        with self._reading():
+            stored = self._rest_from(row).slice(0, 1)
+            try:
+                self._lookup.result(stored)
+            except steps.RefusedCellError:
+                names = (
+                    f"'{self._lookup.schema.names[place]}'"
+                    for place in sorted(self._wanted)
+                    if steps.has_values(1, stored.columns[place]).false_count
+                )
+                raise InputError(
+                    f"The VectorAssembler meets a null or NaN, from column {' or '.join(names)}. "
+                    "Drop or fill such rows, or set its handleInvalid to keep or skip."
+                ) from None
+
+    def _rest_from(self, row: int) -> Table:
+        """To the end of the batch that has it."""
         if not self._top <= row < self._group_stop:
             piece = self._footer.piece_from(row)
             self._coming = self._footer.read(piece, self._wanted)
@@ -130,3 +114,14 @@ class _Cursor:
         while row >= self._top + self._table.n_rows:
             self._top += self._table.n_rows
             self._table = next(self._coming)
+        return self._table.slice(row - self._top, self._top + self._table.n_rows - row)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (NotPlainError, OSError, pa.ArrowException) as error:
+            raise InputError(
+                f"The rows of {self._path} could not be read: {error}. Make the DataFrame anew, "
+                "or set spark.sparkml_gpu.rowSource to bridge."
+            ) from error

@@ -21,12 +21,20 @@ _EXACT_AS_FLOAT = (pa.bool_(), pa.int8(), pa.int16(), pa.float32())
 
 
 class RefusedCellError(NotPlainError):
-    """Spark's own assembler would fail on these rows."""
+    """Spark's own assembler would fail on some rows."""
+
+    is_refused: HostArray  # for each row
 
 
 class Table(NamedTuple):
     columns: Sequence[pa.Array]
     n_rows: int
+
+    def slice(self, start: int, n_rows: int) -> "Table":
+        return Table([each.slice(start, n_rows) for each in self.columns], n_rows)
+
+    def take(self, rows: HostArray) -> "Table":
+        return Table([each.take(rows) for each in self.columns], len(rows))
 
 
 class Call(NamedTuple):
@@ -148,7 +156,9 @@ def assemble(
     is_narrow = may_narrow and all(each.type in _EXACT_AS_FLOAT for each in columns)
     cells = _side_by_side(pa.float32() if is_narrow else pa.float64(), columns)
     if not keeps_invalid and np.isnan(cells.min(initial=0)):
-        raise RefusedCellError("the VectorAssembler meets a null or NaN")
+        error = RefusedCellError("the VectorAssembler meets a null or NaN")
+        error.is_refused = np.asarray(np.isnan(cells).any(axis=1))
+        raise error
     return as_vectors(cells, dense_from)
 
 

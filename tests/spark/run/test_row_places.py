@@ -1,4 +1,9 @@
-"""A transform whose tasks read the files gives what one over the bridge does."""
+"""A transform for which the driver reads the files gives what one over the bridge does."""
+
+import gc
+import os
+import weakref
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -8,10 +13,12 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.sql import Window
 from pyspark.sql import functions as F
 
-from sparkml_gpu.classification import BoostedTreesClassifier
-from sparkml_gpu.errors import NotPlainError
-from sparkml_gpu.regression import LinearRegression
-from sparkml_gpu.spark.session import row_places
+from sparkml_gpu.classification import BoostedTreesClassifier, RandomForestClassifier
+from sparkml_gpu.regression import BoostedTreesRegressor
+from sparkml_gpu.spark.session import callbacks, row_places
+from sparkml_gpu.spark.stages.trees import driver_scoring
+from sparkml_gpu.training.direct import files
+from tests.cluster import rig
 from tests.support.parquet_plans import settings_of
 
 pytest.importorskip("pyarrow", "15", "all rows go over the bridge")
@@ -21,7 +28,8 @@ N_ROWS = 3000
 
 
 @pytest.fixture(autouse=True)
-def _files_of_any_size(monkeypatch, trees_score_in_python):
+def _files_of_any_size(monkeypatch):
+    monkeypatch.setattr(files, "_BATCH_VALUES", 1)
     monkeypatch.setattr(row_places, "_FEWEST_BYTES", 0)
 
 
@@ -63,7 +71,7 @@ def _is_looked_up(model, frame):
     with settings_of(frame.sparkSession, {"spark.sparkml_gpu.rowSource": "bridge"}):
         wanted = model.transform(frame)
     assert scored.schema == wanted.schema
-    shown = "id", "rawPrediction" if "rawPrediction" in scored.columns else "prediction"
+    shown = "id", *(name for name in scored.columns if name not in frame.columns)
     assert sorted(scored.select(*shown).collect()) == sorted(wanted.select(*shown).collect()) != []
     return "row_index" in scored.select(*shown)._jdf.queryExecution().executedPlan().toString()
 
@@ -105,11 +113,77 @@ def test_splits_and_readers(spark, model, table, settings):
         assert _is_looked_up(model, LOOKED_UP["some pages"](table))
 
 
-@pytest.mark.parametrize("kind", [BoostedTreesClassifier, LinearRegression])
-def test_raw_columns(table, kind):
-    frame = table.fillna("none", ["kind"])
-    model = kind(featuresCols=[*NAMES, "kind"], maxIter=3, device="cpu").fit(frame)
-    assert _is_looked_up(model, frame)
+@pytest.mark.parametrize(
+    ("estimator", "label"),
+    [
+        (BoostedTreesClassifier(maxIter=3, thresholds=[0.1, 0.6, 0.3]), "pmod(x1, 3)"),
+        (RandomForestClassifier(numTrees=3), "label"),
+        (BoostedTreesRegressor(maxIter=3, lossType="poisson"), "abs(x1)"),
+    ],
+    ids=["classes", "shares", "log link"],
+)
+def test_raw_columns_and_every_kind_of_result(table, estimator, label):
+    frame = table.withColumn("label", F.expr(label))
+    assert _is_looked_up(estimator.setFeaturesCols([*NAMES, "gappy"]).fit(frame), table)
+
+
+def test_too_many_margins_are_left_to_the_jvm(model, table, monkeypatch):
+    monkeypatch.setattr(driver_scoring, "_MAX_MARGINS", 2 * N_ROWS - 1)
+    assert not _is_looked_up(model, _assembled(table))
+
+
+@pytest.fixture
+def questions(monkeypatch):
+    asked, apply = [], driver_scoring._Source.apply
+    monkeypatch.setattr(
+        driver_scoring._Source, "apply", lambda *given: asked.append(given[1]) or apply(*given)
+    )
+    return asked
+
+
+def test_rows_that_a_subquery_has_shuffled_take_one_pass(spark, model, table, questions):
+    scored = model.transform(_assembled(table)).select("id", "x0", "probability")
+    wanted = sorted(scored.where("id % 2 = 0").collect())
+    one_pass = len(questions)
+    spark.range(0, 2 * N_ROWS, 2).selectExpr("hash(id) as key").createOrReplaceTempView("evens")
+    shuffled = {
+        "spark.sql.autoBroadcastJoinThreshold": "-1",
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.shuffle.partitions": "8",
+    }
+    with settings_of(spark, shuffled):
+        assert sorted(scored.where("hash(id) in (select key from evens)").collect()) == wanted
+    assert Counter(questions)["count"] == 2
+    assert len(questions) < 4 * one_pass
+
+
+def test_a_few_rows_take_a_few_stretches(model, table, questions):
+    scored = model.transform(_assembled(table)).select("id", "prediction")
+    assert not questions
+    assert len(scored.take(3)) == 3
+    assert questions == ["margins"]
+    paths = [os.path.realpath(f"/proc/self/fd/{each}") for each in os.listdir("/proc/self/fd")]
+    assert not [path for path in paths if path.endswith(".parquet")]
+
+
+def test_the_driver_keeps_a_model_as_long_as_its_result(spark, model, table, monkeypatch):
+    given, holder_of = [], callbacks.holder_of
+    monkeypatch.setattr(
+        callbacks, "holder_of", lambda *own: given.append(weakref.ref(own[1])) or holder_of(*own)
+    )
+
+    def is_gone():
+        gc.collect()
+        spark.sparkContext._jvm.System.gc()
+        return given[0]() is None
+
+    scored = model.copy().transform(_assembled(table)).select("prediction")
+    assert not any(is_gone() for _ in range(2))
+    assert len(scored.collect()) == 2 * N_ROWS
+    given.clear()
+    model.transform(_assembled(table))
+    table.select("id").schema  # noqa: B018 - Spark remembers the last plan that it analysed
+    rig.eventually(is_gone, 30)
 
 
 def test_the_result_can_meet_itself_and_its_input(model, table):
@@ -123,10 +197,10 @@ def test_the_result_can_meet_itself_and_its_input(model, table):
 
 def test_stored_vectors_and_caches(spark, model, table, tmp_path):
     _assembled(table).select("id", "features").write.parquet(path := str(tmp_path / "vectors"))
-    stored = spark.read.parquet(path)
-    assert _is_looked_up(model, stored)
-    assert not _is_looked_up(model, stored.cache().select("*"))
-    stored.unpersist()
+    assert not _is_looked_up(model, spark.read.parquet(path))
+    cached = _assembled(table).cache()
+    assert not _is_looked_up(model, cached.select("*"))
+    cached.unpersist()
 
 
 def test_a_refreshed_listing_brings_its_new_files(spark, model, tmp_path):
@@ -142,14 +216,23 @@ def test_a_refreshed_listing_brings_its_new_files(spark, model, tmp_path):
     assert len(found) == 2 * N_ROWS
 
 
-def test_the_assembler_refuses_a_null(model, table):
-    scored = model.transform(_assembled(table, ["gappy", *NAMES[1:]])).select("prediction")
+def test_the_assembler_refuses_a_null_only_in_a_row_that_the_query_has(model, table):
+    gappy = _assembled(table, ["gappy", *NAMES[1:]])
     with pytest.raises(Exception, match="null or NaN, from column 'gappy'"):
-        scored.collect()
+        model.transform(gappy).select("prediction").collect()
+    found, wanted = (
+        sorted(model.transform(each).where("x2 <= 1").select("id", "probability").collect())
+        for each in (gappy, _assembled(table))
+    )
+    assert found == wanted != []
 
 
-def test_tasks_of_another_python_get_their_rows_from_spark(spark, table, monkeypatch):
-    assert len(row_places.columns(table)) == 3
-    monkeypatch.setattr(spark.sparkContext, "pythonExec", "/bin/sh")
-    with pytest.raises(NotPlainError, match="cannot tell"):
-        row_places.columns(table)
+def test_a_file_that_arrow_can_no_longer_read_is_named(spark, model, tmp_path):
+    _write(path := tmp_path / "0.parquet", 0)
+    scored = model.transform(_assembled(spark.read.parquet(str(tmp_path))))
+    start = pq.read_metadata(path).row_group(1).column(3).data_page_offset
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(b"\xff" * 40)
+    with pytest.raises(Exception, match=r"0.parquet could not be read: .*"):
+        scored.select("prediction").collect()

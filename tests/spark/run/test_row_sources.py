@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from contextlib import suppress
 from unittest.mock import Mock, patch
 
 import numpy as np
@@ -19,6 +20,7 @@ from sparkml_gpu.regression import BoostedTreesRegressor, LinearRegression
 from sparkml_gpu.spark.columns.selections import Selection
 from sparkml_gpu.spark.session import row_places
 from sparkml_gpu.spark.session.parquet_plans import direct_scan
+from sparkml_gpu.training.direct.lookups import Cursor
 from sparkml_gpu.training.features import NUMBERS_FIELD
 from tests.support import parquet_plans
 from tests.support.parquet_plans import HAZARDS, PLAIN, settings_of
@@ -55,10 +57,11 @@ def _assert_same_rows(estimator, frame, rng):
         ways.add("cells")
         cells = sent.frame.select(*sent.packed)._collect_as_arrow()
         assert _counted(sent.unpack(cells)) == wanted
-    with patch.object(row_places, "_FEWEST_BYTES", 0):
-        if (sent := selection.sent_for_scoring(width=1000)).added[1:]:
-            places = sent.frame.select(*sent.packed)._collect_as_arrow()
-            assert _counted(sent.unpack(places)) == wanted
+    with patch.object(row_places, "_FEWEST_BYTES", 0), suppress(NotPlainError):
+        places = frame.select(row_places.column(frame))
+        lookup = row_places.lookup(selection.plain(), may_narrow=True)
+        found = (Cursor(lookup, uri, size).stretch(row) for ((uri, size, row),) in places.collect())
+        assert _counted(batch[:1] for batch, is_sound in found if is_sound[0]) == wanted
     size, threads = map(int, rng.integers(1, 6, 2))
     try:
         scan = direct_scan(selection.plain(), may_narrow=True)

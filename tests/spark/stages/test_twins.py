@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -84,6 +85,35 @@ def test_a_kept_twin_follows_the_params(frame, models, name):
     assert positives[1] < positives[0]
     renamed = model.setFeaturesCol("x").transform(frame.withColumnRenamed("features", "x"))
     assert renamed.where("prediction = 1").count() == positives[1]
+
+
+@pytest.mark.parametrize("codegen", ["true", "false"])
+def test_a_reused_result_is_never_seen_late(spark, frame, models, codegen):
+    model = models["gbt"]
+    wanted = {row.id: model.predictProbability(row.features) for row in frame.collect()}
+    with settings_of(spark, {"spark.sql.codegen.wholeStage": codegen}):
+        first = model.transform(frame).select("id", functions.col("probability").alias("before"))
+        other = frame.select((199 - frame.id).alias("id"), "features")
+        both = model.transform(first.join(functions.broadcast(other), "id"))
+        found = both.select("id", "before", "probability").collect()
+        gathered = first.agg(
+            functions.collect_list("before"),
+            functions.first("before"),
+            functions.min_by("before", "id"),
+        ).first()
+    assert sorted(found) == [(at, wanted[at], wanted[199 - at]) for at in range(200)]
+    assert gathered == ([wanted[at] for at in range(200)], wanted[0], wanted[0])
+
+
+def test_threads_may_score_local_rows_in_the_driver(spark, models):
+    x = np.random.default_rng(0).standard_normal((300, 3))
+    cells = ", ".join(f"(array({a!r}d, {b!r}d, {c!r}d))" for a, b, c in x.tolist())
+    model = models["gbt"]
+    scored = model.transform(spark.sql(f"select * from values {cells} as t(features)"))
+    with ThreadPoolExecutor(4) as pool:
+        for rows in pool.map(lambda _: scored.select("probability").collect(), range(8)):
+            found = [row.probability.array for row in rows]
+            np.testing.assert_array_equal(found, model.predict_array(x, "probability"))
 
 
 def test_two_transforms_of_one_model_can_be_joined(frame, models):

@@ -11,7 +11,7 @@ import pytest
 from sparkml_gpu.errors import InputError, NotPlainError
 from sparkml_gpu.training.direct import files, steps
 from sparkml_gpu.training.direct.files import File
-from sparkml_gpu.training.direct.lookups import PLACE_FIELDS, Lookup
+from sparkml_gpu.training.direct.lookups import Cursor, Lookup
 from sparkml_gpu.training.direct.scans import Scan
 from sparkml_gpu.training.direct.steps import Call, Keep, Select
 
@@ -41,38 +41,45 @@ def _scan(paths, *own_steps):
     return Scan(listed, _table(0).schema, own_steps or [Select([0, 1])], ["a", "b"])
 
 
-def _places(paths, numbers):
-    own = [paths[number // N_ROWS] for number in numbers]
-    cells = [path.as_uri() for path in own], [path.stat().st_size for path in own], numbers % N_ROWS
-    return pa.table([*cells], PLACE_FIELDS)
+def _cursor(path, *own_steps):
+    return Cursor(Lookup.of(_scan([path], *own_steps)), path.as_uri(), path.stat().st_size)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_any_places_in_any_batches(paths, monkeypatch, seed):
+@pytest.mark.parametrize("seed", range(6))
+def test_a_stretch_starts_at_any_row_in_any_order(paths, monkeypatch, seed):
     monkeypatch.setattr(files, "_BATCH_VALUES", 1)
     rng = np.random.default_rng(seed)
-    numbers = np.flatnonzero(rng.random(2 * N_ROWS) < [1, 0.5, 0.004][seed % 3])
-    if seed > 8:
-        numbers = np.append(numbers, rng.integers(0, 2 * N_ROWS, 30).repeat(2))
-    batches = _places(paths, numbers).to_batches(int(rng.integers(1, 1500)))
-    found = pa.Table.from_batches(Lookup.of(_scan(paths)).rows_at(batches))
-    assert found == pa.concat_tables([_table(0), _table(N_ROWS)]).take(numbers).select(["a", "b"])
+    rows = np.append(rng.integers(0, N_ROWS, 40).repeat(2), [0, 899, 900, N_ROWS - 1])
+    cursor, wanted = _cursor(paths[1]), _table(N_ROWS).select(["a", "b"])
+    for row in (np.sort(rows) if seed % 2 else rows).tolist():
+        batch, is_sound = cursor.stretch(row)
+        assert is_sound.tolist() == [True] * len(batch) != []
+        assert pa.Table.from_batches([batch]) == wanted[row : row + len(batch)]
+
+
+def test_the_rows_are_counted(paths):
+    assert Lookup.of(_scan(paths)).n_rows == 2 * _cursor(paths[0]).n_rows == 2 * N_ROWS
 
 
 def test_a_file_may_have_a_new_time_but_no_new_size(paths):
-    lookup, places = Lookup.of(_scan(paths)), _places(paths, np.arange(3)).to_batches()
+    place = Lookup.of(_scan(paths)), paths[0].as_uri(), paths[0].stat().st_size
     os.utime(paths[0], (1, 1))
-    assert next(lookup.rows_at(places))["a"].to_pylist() == [0, 0.5, 1]
+    assert Cursor(*place).stretch(1)[0]["a"].to_pylist()[:2] == [0.5, 1]
     pq.write_table(_table(5)[:100], paths[0])
     with pytest.raises(InputError, match=r"0.parquet has changed .* Make the DataFrame anew"):
-        next(lookup.rows_at(places))
+        Cursor(*place)
 
 
 def test_the_assembler_refuses_only_rows_that_are_asked_for(paths):
-    lookup = Lookup.of(_scan(paths, Select([Call(steps.assemble, [0, 1], (False, 0, True)), 0])))
-    assert sum(map(len, lookup.rows_at(_places(paths, np.array([1, 2, 4])).to_batches()))) == 3
+    cursor = _cursor(paths[0], Select([Call(steps.assemble, [0, 1], (False, 0, True)), 1]))
+    for row in (0, 3, 899):
+        batch, is_sound = cursor.stretch(row)
+        numbers = row + np.arange(len(is_sound))
+        assert is_sound.tolist() == (numbers % 7 != 3).tolist() != []
+        assert batch["b"].to_pylist() == numbers[is_sound].tolist()
+    cursor.require_sound(2)
     with pytest.raises(InputError, match=r"null or NaN, from column 'b'\. Drop"):
-        list(lookup.rows_at(_places(paths, np.arange(5)).to_batches()))
+        cursor.require_sound(3)
 
 
 @pytest.mark.parametrize(

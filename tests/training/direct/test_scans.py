@@ -1,6 +1,7 @@
 import threading
 from dataclasses import replace
 from decimal import Decimal
+from unittest.mock import patch
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +42,23 @@ def test_each_row_goes_to_one_worker_in_a_fixed_order(paths, size, threads):
     labels = table["label"].to_numpy()
     assert sorted(labels) == list(range(1, 3001))
     assert (read_matrix(table["features"], "").values == np.c_[-labels, labels]).all()
+
+
+@pytest.mark.parametrize(("n_distinct", "is_by_column"), [(5000, True), (10, False)])
+def test_large_dictionaries_are_read_one_at_a_time(tmp_path, monkeypatch, n_distinct, is_by_column):
+    monkeypatch.setattr(files, "_BATCH_VALUES", 1)
+    rng = np.random.default_rng(0)
+    x = rng.random(n_distinct)[np.arange(15_000).reshape(5000, 3) % n_distinct]
+    columns = {"a.b": pa.array(x[:, 0], mask=x[:, 1] > 0.9), "a": x[:, 1], "y": x[:, 2]}
+    pq.write_table(pa.table(columns), path := tmp_path / "0", row_group_size=2000)
+    x[x[:, 1] > 0.9, 0] = np.nan
+    with patch.object(files, "_column_by_column", wraps=files._column_by_column) as by_column:
+        scan = Scan.of_table([str(path)], ["a.b", "a"], "y")
+        table = pa.Table.from_batches(each for rank in range(3) for each in scan.batches(rank, 3))
+    assert by_column.called == is_by_column
+    np.testing.assert_array_equal(
+        np.c_[read_matrix(table["features"], "").values, table["label"]], x
+    )
 
 
 def test_a_damaged_page_is_left_to_spark(paths):

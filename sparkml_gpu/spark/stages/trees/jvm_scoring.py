@@ -10,7 +10,7 @@ from pyspark.sql.types import DoubleType, StructType
 
 from sparkml_gpu.arrays.matrices import offsets_from_lengths
 from sparkml_gpu.devices.tree_data import MASK_SHIFT, MISSING_RIGHT, ORIGIN
-from sparkml_gpu.spark.columns.row_functions import RowFunction, as_bytes
+from sparkml_gpu.spark.columns.row_functions import RowFunction, Value, as_bytes
 from sparkml_gpu.trees.model.ensemble import Ensemble
 from sparkml_gpu.trees.model.scoring import lay_out
 
@@ -35,13 +35,21 @@ def suits(model: Ensemble) -> bool:
 
 
 def function(model: Ensemble, thresholds: Sequence[float] | None) -> RowFunction:
+    fill = partial(_fill, model, thresholds)
+    return RowFunction(CLASS, model, repr(thresholds), fill, model.features.count, value_of(model))
+
+
+def value_of(model: Ensemble) -> Value:
     """A classifier's has its class twice, as `columns.class_scores` does."""
-    fill = partial(_fill, model, thresholds or [1.0] * model.n_classes)
-    own = RowFunction(CLASS, model, repr(thresholds), fill, model.features.count, DoubleType())
-    return own._replace(kind=_SCORES, fields=[*_SCORES.names, "best"]) if model.n_classes else own
+    return Value(_SCORES, [*_SCORES.names, "best"]) if model.n_classes else Value(DoubleType())
 
 
-def _fill(model: Ensemble, thresholds: Sequence[float], made: Any) -> None:
+def set_link(model: Ensemble, thresholds: Sequence[float] | None, made: Any) -> None:
+    (limits,) = as_bytes(np.float64, np.array(thresholds or [1.0] * model.n_classes))
+    made.setLink(len(model.base), _link(model), float(model.objective.log_odds), limits)
+
+
+def _fill(model: Ensemble, thresholds: Sequence[float] | None, made: Any) -> None:
     forest = lay_out(model)
     # A node's slot is its feature's place among the used ones, and then a bit for where NaN goes.
     used, places = np.unique(forest.features, return_inverse=True)
@@ -62,8 +70,8 @@ def _fill(model: Ensemble, thresholds: Sequence[float], made: Any) -> None:
     trees = as_bytes(np.int32, forest.roots[order], walkers, np.argsort(order), forest.outputs)
     made.setTrees(*trees, bool(walkers.sum() <= len(used) and not has_categories))
 
-    addends, base, limits = as_bytes(np.float64, forest.values, model.base, np.array(thresholds))
-    made.setResults(addends, base, _link(model), float(model.objective.log_odds), limits)
+    made.setLeaves(*as_bytes(np.float64, forest.values, model.base))
+    set_link(model, thresholds, made)
 
 
 def _link(model: Ensemble) -> int:

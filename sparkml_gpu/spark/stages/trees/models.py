@@ -13,11 +13,12 @@ from pyspark.sql import DataFrame, Row
 from sparkml_gpu.decisions.tallies import Tally
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.tree_data import RawRows
-from sparkml_gpu.spark.columns import inputs, row_functions
+from sparkml_gpu.spark.columns import inputs, row_functions, twins
 from sparkml_gpu.spark.columns.results import Result, Scoring, with_results
+from sparkml_gpu.spark.columns.selections import Selection
 from sparkml_gpu.spark.run.tasks import on_device
 from sparkml_gpu.spark.stages.tallies import held_out_tallies
-from sparkml_gpu.spark.stages.trees import jvm_scoring
+from sparkml_gpu.spark.stages.trees import driver_scoring, jvm_scoring
 from sparkml_gpu.spark.stages.trees.exports import TreeExports
 from sparkml_gpu.spark.stages.trees.params import TreeClassParams
 from sparkml_gpu.spark.stages.trees.unseen import unseen_report
@@ -83,15 +84,23 @@ class TreeModel(TreeExports):
         return scored
 
     def _in_jvm(self, dataset: DataFrame) -> DataFrame | None:
-        """The outputs, if they need no trip to Python."""
+        """The outputs, if they need no trip to a Python worker."""
         (first, *others), model = self._outputs(), self._ensemble
         if others or self._setting("offsetCol") or not jvm_scoring.suits(model):
             return None
-        if not row_functions.is_possible(dataset, jvm_scoring.CLASS, self.getDevice()):
+        if not twins.are_possible(dataset, self.getDevice()):
             return None
         features, packed = self._feature_columns(dataset)
         plans.require_same_features(model, features)
-        function = jvm_scoring.function(model, self._setting("thresholds"))
+        rows, thresholds = (
+            Selection.of_features(dataset, features, packed),
+            self._setting("thresholds"),
+        )
+        if scored := driver_scoring.transform(rows, model, thresholds, first.results):
+            return scored
+        if not row_functions.is_possible(dataset, jvm_scoring.CLASS, self.getDevice()):
+            return None
+        function = jvm_scoring.function(model, thresholds)
         return row_functions.transform(dataset, features, packed, function, first.results)
 
     def _with_outputs(self, dataset: DataFrame, outputs: Sequence[Output] = ()) -> DataFrame:
