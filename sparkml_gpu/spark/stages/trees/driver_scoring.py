@@ -1,6 +1,6 @@
 """Scores Parquet files in a local master's driver, as Spark's tasks come to their rows.
 
-Arrow and the core take half the time that a warm JVM takes, and a third of a new one's.
+Arrow and the core are quicker than Spark's reader and a walk in Java, above all in a new JVM.
 """
 
 from collections.abc import Sequence
