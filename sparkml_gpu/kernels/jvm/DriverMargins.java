@@ -3,7 +3,9 @@ package sparkml_gpu;
 
 import java.lang.ref.SoftReference;
 import java.util.HashMap;
+import java.util.HashSet;
 import java.util.Map;
+import java.util.Set;
 import java.util.function.BiFunction;
 import java.util.function.Supplier;
 import org.apache.spark.TaskContext;
@@ -12,18 +14,22 @@ import org.apache.spark.unsafe.types.UTF8String;
 import org.apache.spark.util.AccumulatorContext;
 import org.apache.spark.util.CollectionAccumulator;
 import org.apache.spark.util.TaskCompletionListener;
+import py4j.ClientServerConnection;
+import py4j.Py4JPythonClientPerThread;
 
 public final class DriverMargins extends Scores implements TaskCompletionListener {
   private static final int PATH = 0, SIZE = 1, ROW = 2;  // the fields of a place
-  private static final int SOURCES = 0, WHOLE_FILES = 1;  // the holder's items
+  private static final int SOURCES = 0, CLIENT = 1, FILES = 2;  // the holder's items
 
   // The driver's object keeps the holder alive, and a task's copy finds it by its id.
   private transient CollectionAccumulator holder;
   private long holderId;
 
   private BiFunction source;  // as spark/stages/trees/driver_scoring.py has it
-  private Map wholeFiles;  // soft references to their margins, for all tasks
-  private Map ownWholeFiles, lastRows;  // by path
+  private Object client;
+  private Set connections;
+  private Map allFiles;  // soft references, by stage and path
+  private Map ownFiles;  // by path
   private String fault;
 
   private UTF8String path;
@@ -60,51 +66,61 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
 
   public void onTaskCompletion(TaskContext task) {
     ((Runnable) source).run();
+    noteConnection();
+    Object[] opened = connections.toArray();
+    for (int i = 0; i < opened.length; i++) ((ClientServerConnection) opened[i]).shutdown();
   }
 
-  // Rows come in their files' order, unless Spark has moved a subquery's join before this step.
-  // Reading each from its place would then take a pass for a row.
+  // A stage wants each stretch once, unless Spark has moved a subquery's join before this step.
+  // Then each task, or even each row, would take a pass, so the file's margins are kept.
   private void moveTo(UTF8String file, long size, long row) throws Refusal {
     if (source == null) open();
     path = file;
-    top = 0;
-    block = (double[]) ownWholeFiles.get(file);
-    if (block != null) return;
-    Long lastRow = (Long) lastRows.put(file, Long.valueOf(row));
-    block = wholeFile(size, lastRow != null && row < lastRow.longValue());
-    if (block != null) {
-      ownWholeFiles.put(file, block);
-    } else {
+    StageFile shared = stageFile();
+    if (shared.margins == null) {
       top = row;
       block = doubles((byte[]) ask("margins", size, row));
+      synchronized (shared) {
+        if (shared.servedEnds.add(Long.valueOf(row + block.length / nOutputs))) return;
+        if (shared.margins == null) shared.margins = wholeFile(size);
+      }
     }
+    top = 0;
+    block = shared.margins;
   }
 
-  // Null, unless it is needed or this stage has it.
-  private double[] wholeFile(long size, boolean isNeeded) throws Refusal {
+  private StageFile stageFile() {
+    StageFile found = (StageFile) ownFiles.get(path);
+    if (found != null) return found;
     String key = TaskContext.get().stageId() + " " + path;
-    synchronized (wholeFiles) {
-      SoftReference kept = (SoftReference) wholeFiles.get(key);
-      double[] whole = kept == null ? null : (double[]) kept.get();
-      if (whole != null || !isNeeded) return whole;
-      whole = new double[((Number) ask("count", size, 0L)).intValue() * nOutputs];
-      for (int end = 0; end < whole.length;) {
-        TaskContext.get().killTaskIfInterrupted();
-        double[] part = doubles((byte[]) ask("margins", size, (long) (end / nOutputs)));
-        System.arraycopy(part, 0, whole, end, part.length);
-        end += part.length;
-      }
-      wholeFiles.put(key, new SoftReference(whole));
-      return whole;
+    synchronized (allFiles) {
+      SoftReference kept = (SoftReference) allFiles.get(key);
+      if (kept != null) found = (StageFile) kept.get();
+      if (found == null) allFiles.put(key, new SoftReference(found = new StageFile()));
     }
+    ownFiles.put(path, found);
+    return found;
+  }
+
+  private double[] wholeFile(long size) throws Refusal {
+    double[] whole = new double[((Number) ask("count", size, 0L)).intValue() * nOutputs];
+    for (int end = 0; end < whole.length;) {
+      TaskContext.get().killTaskIfInterrupted();
+      double[] part = doubles((byte[]) ask("margins", size, (long) (end / nOutputs)));
+      System.arraycopy(part, 0, whole, end, part.length);
+      end += part.length;
+    }
+    return whole;
   }
 
   private void open() {
     CollectionAccumulator found = (CollectionAccumulator) AccumulatorContext.get(holderId).get();
     source = (BiFunction) ((Supplier) found.value().get(SOURCES)).get();
-    wholeFiles = (Map) found.value().get(WHOLE_FILES);
-    ownWholeFiles = new HashMap();
-    lastRows = new HashMap();
+    client = found.value().get(CLIENT);
+    allFiles = (Map) found.value().get(FILES);
+    ownFiles = new HashMap();
+    connections = new HashSet();
+    noteConnection();
     TaskContext.get().addTaskCompletionListener(this);
   }
 
@@ -112,6 +128,18 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
     Object answer = source.apply(question, row + " " + size + " " + path);
     if (answer instanceof String) throw new Refusal((String) answer);
     return answer;
+  }
+
+  // Py4J would keep a thread's connection, and a Python thread for it, after that thread has ended.
+  private void noteConnection() {
+    if (client instanceof Py4JPythonClientPerThread) {
+      connections.add(((Py4JPythonClientPerThread) client).getPerThreadConnection());
+    }
+  }
+
+  private static final class StageFile {
+    final Set servedEnds = new HashSet();  // of stretches
+    volatile double[] margins;  // of all rows, or null
   }
 
   private static final class Refusal extends Exception {

@@ -10,7 +10,7 @@ _starting = threading.Lock()
 
 
 def holder_of(spark: SparkSession, callee: object) -> Any:
-    """An accumulator of that one object, which names its Java interfaces as Py4J asks.
+    """An accumulator of that object, which names its Java interfaces, and of Py4J's client.
 
     Tasks find an accumulator by its id while anything refers to it, and then Python lets go too.
     """
@@ -19,4 +19,5 @@ def holder_of(spark: SparkSession, callee: object) -> Any:
         ensure_callback_server_started(context._gateway)
     holder = context._jsc.sc().collectionAccumulator()
     holder.add(callee)
+    holder.add(context._gateway.java_gateway_server.getCallbackClient())
     return holder

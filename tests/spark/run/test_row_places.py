@@ -2,6 +2,7 @@
 
 import gc
 import os
+import threading
 import weakref
 from collections import Counter
 
@@ -132,45 +133,57 @@ def test_too_many_margins_are_left_to_the_jvm(model, table, monkeypatch):
     assert not _is_looked_up(model, _assembled(table))
 
 
+def noting(function, note):
+    return lambda *given: note(*given) or function(*given)
+
+
 @pytest.fixture
 def questions(monkeypatch):
-    asked, apply = [], driver_scoring._Source.apply
-    monkeypatch.setattr(
-        driver_scoring._Source, "apply", lambda *given: asked.append(given[1]) or apply(*given)
-    )
+    asked = []
+    apply = noting(driver_scoring._Source.apply, lambda _, question, __: asked.append(question))
+    monkeypatch.setattr(driver_scoring._Source, "apply", apply)
     return asked
 
 
-def test_rows_that_a_subquery_has_shuffled_take_one_pass(spark, model, table, questions):
+@pytest.mark.parametrize("key", ["hash(id)", "id", "-id"])
+def test_rows_that_a_subquery_has_shuffled_take_one_pass(spark, model, table, questions, key):
     scored = model.transform(_assembled(table)).select("id", "x0", "probability")
     wanted = sorted(scored.where("id % 2 = 0").collect())
     one_pass = len(questions)
-    spark.range(0, 2 * N_ROWS, 2).selectExpr("hash(id) as key").createOrReplaceTempView("evens")
+    spark.range(0, 2 * N_ROWS, 2).selectExpr(f"{key} as key").createOrReplaceTempView("evens")
     shuffled = {
         "spark.sql.autoBroadcastJoinThreshold": "-1",
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.shuffle.partitions": "8",
     }
     with settings_of(spark, shuffled):
-        assert sorted(scored.where("hash(id) in (select key from evens)").collect()) == wanted
+        assert sorted(scored.where(f"{key} in (select key from evens)").collect()) == wanted
     assert Counter(questions)["count"] == 2
     assert len(questions) < 4 * one_pass
 
 
-def test_a_few_rows_take_a_few_stretches(model, table, questions):
+def test_a_few_rows_take_one_stretch_and_leave_nothing_open(model, table, questions, monkeypatch):
+    answering = set()
+    monkeypatch.setattr(
+        driver_scoring._Source,
+        "apply",
+        noting(driver_scoring._Source.apply, lambda *_: answering.add(threading.current_thread())),
+    )
     scored = model.transform(_assembled(table)).select("id", "prediction")
     assert not questions
     assert len(scored.take(3)) == 3
     assert questions == ["margins"]
     paths = [os.path.realpath(f"/proc/self/fd/{each}") for each in os.listdir("/proc/self/fd")]
     assert not [path for path in paths if path.endswith(".parquet")]
+    scored.collect()
+    assert "count" not in questions
+    rig.eventually(lambda: not any(thread.is_alive() for thread in answering))
 
 
 def test_the_driver_keeps_a_model_as_long_as_its_result(spark, model, table, monkeypatch):
-    given, holder_of = [], callbacks.holder_of
-    monkeypatch.setattr(
-        callbacks, "holder_of", lambda *own: given.append(weakref.ref(own[1])) or holder_of(*own)
-    )
+    given = []
+    holder_of = noting(callbacks.holder_of, lambda _, callee: given.append(weakref.ref(callee)))
+    monkeypatch.setattr(callbacks, "holder_of", holder_of)
 
     def is_gone():
         gc.collect()
