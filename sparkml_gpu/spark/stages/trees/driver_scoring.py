@@ -35,7 +35,7 @@ def transform(
     spark, n_outputs = rows.frame.sparkSession, len(model.base)
     if model.features.count < _FEWEST_FEATURES or n_outputs > _MAX_OUTPUTS:
         return None
-    if is_bridge_forced(spark):
+    if rows.frame.is_cached or is_bridge_forced(spark):
         return None
     try:
         place = row_places.column(rows.frame)
