@@ -1,33 +1,36 @@
 // Has a local master's driver read and score the rows, of which Spark gives only the places.
 package sparkml_gpu;
 
+import java.io.DataInputStream;
+import java.io.IOException;
+import java.io.UncheckedIOException;
 import java.lang.ref.SoftReference;
+import java.net.Socket;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.Map;
 import java.util.Set;
-import java.util.function.BiFunction;
-import java.util.function.Supplier;
+import org.apache.spark.SparkContext;
 import org.apache.spark.TaskContext;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.unsafe.types.UTF8String;
 import org.apache.spark.util.AccumulatorContext;
 import org.apache.spark.util.CollectionAccumulator;
 import org.apache.spark.util.TaskCompletionListener;
-import py4j.ClientServerConnection;
-import py4j.Py4JPythonClientPerThread;
 
 public final class DriverMargins extends Scores implements TaskCompletionListener {
   private static final int PATH = 0, SIZE = 1, ROW = 2;  // the fields of a place
-  private static final int SOURCES = 0, CLIENT = 1, FILES = 2;  // the holder's items
+  private static final int HOST = 0, PORT = 1, SECRET = 2, FILES = 3;  // the holder's items
+  private static final int ASK = '?', FORGET = '.';  // as in spark/session/callbacks.py
 
-  // The driver's object keeps the holder alive, and a task's copy finds it by its id.
-  private transient CollectionAccumulator holder;
+  // The driver's object keeps the holder alive, and a task's copy finds it by its id. So the
+  // secret is never serialized.
+  private transient Lease lease;
   private long holderId;
 
-  private BiFunction source;  // as spark/stages/trees/driver_scoring.py has it
-  private Object client;
-  private Set connections;
+  private Socket line;  // to spark/stages/trees/driver_scoring.py
   private Map allFiles;  // soft references, by stage and path
   private Map ownFiles;  // by path
   private String fault;
@@ -37,10 +40,12 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
   private double[] block;  // margins, which are NaN for a bad row
   private int first;  // in `block`, of the row that was last read
 
-  public void setHolder(CollectionAccumulator holder) {
-    holder.add(new HashMap());
-    this.holder = holder;
+  public void setLine(SparkContext context, String host, int port, byte[] secret) {
+    CollectionAccumulator holder = context.collectionAccumulator();
+    Object[] items = {host, Integer.valueOf(port), secret, new HashMap()};
+    holder.add(items);
     holderId = holder.id();
+    lease = new Lease(holder);
   }
 
   protected String read(Object given) {
@@ -56,6 +61,8 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
       if (Double.isNaN(block[first])) ask("check", place.getLong(SIZE), row);
     } catch (Refusal refusal) {
       fault = refusal.getMessage();
+    } catch (IOException broken) {
+      throw new UncheckedIOException("The driver's Python stopped answering.", broken);
     }
     return fault;
   }
@@ -65,21 +72,23 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
   }
 
   public void onTaskCompletion(TaskContext task) {
-    ((Runnable) source).run();
-    noteConnection();
-    Object[] opened = connections.toArray();
-    for (int i = 0; i < opened.length; i++) ((ClientServerConnection) opened[i]).shutdown();
+    try {
+      line.shutdownOutput();
+      line.getInputStream().read();  // until Python has closed its file
+      line.close();
+    } catch (IOException alreadyEnded) {
+    }
   }
 
   // A stage wants each stretch once, unless Spark has moved a subquery's join before this step.
   // Then each task, or even each row, would take a pass, so the file's margins are kept.
-  private void moveTo(UTF8String file, long size, long row) throws Refusal {
-    if (source == null) open();
+  private void moveTo(UTF8String file, long size, long row) throws Refusal, IOException {
+    if (line == null) open();
     path = file;
     StageFile shared = stageFile();
     if (shared.margins == null) {
       top = row;
-      block = doubles((byte[]) ask("margins", size, row));
+      block = doubles(ask("margins", size, row));
       synchronized (shared) {
         if (shared.servedEnds.add(Long.valueOf(row + block.length / nOutputs))) return;
         if (shared.margins == null) shared.margins = wholeFile(size);
@@ -102,38 +111,59 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
     return found;
   }
 
-  private double[] wholeFile(long size) throws Refusal {
-    double[] whole = new double[((Number) ask("count", size, 0L)).intValue() * nOutputs];
+  private double[] wholeFile(long size) throws Refusal, IOException {
+    double[] whole = new double[ints(ask("count", size, 0L))[0] * nOutputs];
     for (int end = 0; end < whole.length;) {
       TaskContext.get().killTaskIfInterrupted();
-      double[] part = doubles((byte[]) ask("margins", size, (long) (end / nOutputs)));
+      double[] part = doubles(ask("margins", size, (long) (end / nOutputs)));
       System.arraycopy(part, 0, whole, end, part.length);
       end += part.length;
     }
     return whole;
   }
 
-  private void open() {
-    CollectionAccumulator found = (CollectionAccumulator) AccumulatorContext.get(holderId).get();
-    source = (BiFunction) ((Supplier) found.value().get(SOURCES)).get();
-    client = found.value().get(CLIENT);
-    allFiles = (Map) found.value().get(FILES);
+  private void open() throws IOException {
+    Object[] items = itemsOf((CollectionAccumulator) AccumulatorContext.get(holderId).get());
+    allFiles = (Map) items[FILES];
     ownFiles = new HashMap();
-    connections = new HashSet();
-    noteConnection();
+    line = connect(items, ASK);
     TaskContext.get().addTaskCompletionListener(this);
   }
 
-  private Object ask(String question, long size, long row) throws Refusal {
-    Object answer = source.apply(question, row + " " + size + " " + path);
-    if (answer instanceof String) throw new Refusal((String) answer);
-    return answer;
+  private byte[] ask(String question, long size, long row) throws Refusal, IOException {
+    byte[] text = (question + " " + row + " " + size + " " + path).getBytes(StandardCharsets.UTF_8);
+    line.getOutputStream().write(
+        ByteBuffer.allocate(4 + text.length).putInt(text.length).put(text).array());
+    DataInputStream replies = new DataInputStream(line.getInputStream());
+    int length = replies.readInt();
+    byte[] reply = new byte[Math.abs(length)];
+    replies.readFully(reply);
+    if (length < 0) throw new Refusal(new String(reply, StandardCharsets.UTF_8));
+    return reply;
   }
 
-  // Py4J would keep a thread's connection, and a Python thread for it, after that thread has ended.
-  private void noteConnection() {
-    if (client instanceof Py4JPythonClientPerThread) {
-      connections.add(((Py4JPythonClientPerThread) client).getPerThreadConnection());
+  static Object[] itemsOf(CollectionAccumulator holder) {
+    return (Object[]) holder.value().get(0);
+  }
+
+  static Socket connect(Object[] items, int purpose) throws IOException {
+    Socket socket = new Socket((String) items[HOST], ((Integer) items[PORT]).intValue());
+    socket.setTcpNoDelay(true);
+    socket.getOutputStream().write((byte[]) items[SECRET]);
+    socket.getOutputStream().write(purpose);
+    return socket;
+  }
+
+  // Has Python let go of the model once no plan refers to it. Java 8 has no `Cleaner`.
+  private static final class Lease {
+    private final CollectionAccumulator holder;
+
+    Lease(CollectionAccumulator holder) {
+      this.holder = holder;
+    }
+
+    protected void finalize() throws IOException {
+      connect(itemsOf(holder), FORGET).close();
     }
   }
 

@@ -2,9 +2,11 @@
 
 import gc
 import os
+import socket
 import threading
 import weakref
 from collections import Counter
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -140,8 +142,8 @@ def noting(function, note):
 @pytest.fixture
 def questions(monkeypatch):
     asked = []
-    apply = noting(driver_scoring._Source.apply, lambda _, question, __: asked.append(question))
-    monkeypatch.setattr(driver_scoring._Source, "apply", apply)
+    answer = noting(driver_scoring._Source.__call__, lambda _, text: asked.append(text.split()[0]))
+    monkeypatch.setattr(driver_scoring._Source, "__call__", answer)
     return asked
 
 
@@ -166,8 +168,10 @@ def test_a_few_rows_take_one_stretch_and_leave_nothing_open(model, table, questi
     answering = set()
     monkeypatch.setattr(
         driver_scoring._Source,
-        "apply",
-        noting(driver_scoring._Source.apply, lambda *_: answering.add(threading.current_thread())),
+        "__call__",
+        noting(
+            driver_scoring._Source.__call__, lambda *_: answering.add(threading.current_thread())
+        ),
     )
     scored = model.transform(_assembled(table)).select("id", "prediction")
     assert not questions
@@ -182,8 +186,8 @@ def test_a_few_rows_take_one_stretch_and_leave_nothing_open(model, table, questi
 
 def test_the_driver_keeps_a_model_as_long_as_its_result(spark, model, table, monkeypatch):
     given = []
-    holder_of = noting(callbacks.holder_of, lambda _, callee: given.append(weakref.ref(callee)))
-    monkeypatch.setattr(callbacks, "holder_of", holder_of)
+    serve = noting(callbacks.serve, lambda _, callee, __: given.append(weakref.ref(callee)))
+    monkeypatch.setattr(callbacks, "serve", serve)
 
     def is_gone():
         gc.collect()
@@ -197,6 +201,26 @@ def test_the_driver_keeps_a_model_as_long_as_its_result(spark, model, table, mon
     model.transform(_assembled(table))
     table.select("id").schema  # noqa: B018 - Spark remembers the last plan that it analysed
     rig.eventually(is_gone, 30)
+
+
+def test_the_driver_answers_only_a_caller_with_the_secret(spark, model, table, questions):
+    before = set(callbacks._served)
+    scored = model.transform(_assembled(table))
+    (secret,) = set(callbacks._served) - before
+    uri = table.inputFiles()[0]
+    asked = f"count 0 {os.path.getsize(unquote(urlsplit(uri).path))} {uri}".encode()
+
+    def reply_to(greeting):
+        with socket.create_connection(("127.0.0.1", callbacks._port())) as line:
+            line.sendall(greeting + b"?" + len(asked).to_bytes(4, "big") + asked)
+            return line.recv(8)
+
+    for wrong in bytes(32), secret[:-1] + bytes([secret[-1] ^ 1]), secret[1:], b"":
+        assert reply_to(wrong) == b""
+    assert not questions
+    assert reply_to(secret)[4:] == np.int32(N_ROWS).tobytes()
+    assert len(scored.select("prediction").collect()) == 2 * N_ROWS
+    assert spark.sparkContext._gateway.get_callback_server() is None
 
 
 def test_the_result_can_meet_itself_and_its_input(model, table):

@@ -5,6 +5,7 @@ Arrow and the core are quicker than Spark's reader and a walk in Java, above all
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from pyspark.sql import DataFrame
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.devices.cpu.device import CpuDevice
-from sparkml_gpu.errors import InputError, NotPlainError
+from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.spark.columns import row_functions
 from sparkml_gpu.spark.columns.results import Result
 from sparkml_gpu.spark.columns.selections import Selection, is_bridge_forced
@@ -24,7 +25,7 @@ from sparkml_gpu.trees.model.scoring import Scorer
 
 _CLASS = "DriverMargins"
 _FEWEST_FEATURES = 12  # Spark reads fewer as quickly as it gives their places
-_MAX_OUTPUTS = 4  # of a row, which Py4J sends as text
+_MAX_OUTPUTS = 4  # of a row, all of which cross to the JVM
 _MAX_MARGINS = 1 << 24  # of all rows, which the JVM may have to hold at once
 
 
@@ -45,21 +46,9 @@ def transform(
     if lookup.n_rows * n_outputs > _MAX_MARGINS or not jvm_classes.provide(spark, _CLASS):
         return None
     made = jvm_classes.new(_CLASS)
-    made.setHolder(callbacks.holder_of(spark, _Sources(lookup, Scorer(model, CpuDevice()))))
+    callbacks.serve(spark, partial(_Source, lookup, Scorer(model, CpuDevice())), made)
     jvm_scoring.set_link(model, thresholds, made)
     return row_functions.of_column(rows.frame, place, made, jvm_scoring.value_of(model), results)
-
-
-@dataclass
-class _Sources:
-    lookup: Lookup
-    scorer: Scorer
-
-    class Java:
-        implements = ("java.util.function.Supplier",)
-
-    def get(self) -> "_Source":
-        return _Source(self.lookup, self.scorer)
 
 
 @dataclass
@@ -70,27 +59,16 @@ class _Source:
     scorer: Scorer
     cursor: Cursor | None = None
 
-    class Java:
-        implements = "java.util.function.BiFunction", "java.lang.Runnable"
-
-    def apply(self, question: str, place: str) -> bytes | int | str | None:
-        """A text says what is wrong."""
-        row, file_size, uri = place.split(" ", 2)
-        try:
-            if not (cursor := self.cursor) or cursor.uri != uri:
-                cursor = self.cursor = Cursor(self.lookup, uri, int(file_size))
-            if question == "count":
-                return cursor.n_rows
-            if question == "margins":
-                return self._margins(*cursor.stretch(int(row)))
-            cursor.require_sound(int(row))
-        except InputError as error:
-            return str(error)
-        return None
-
-    def run(self) -> None:
-        """At the task's end."""
-        self.cursor = None
+    def __call__(self, asked: str) -> bytes:
+        question, row, file_size, uri = asked.split(" ", 3)
+        if not (cursor := self.cursor) or cursor.uri != uri:
+            cursor = self.cursor = Cursor(self.lookup, uri, int(file_size))
+        if question == "count":
+            return np.int32(cursor.n_rows).tobytes()
+        if question == "margins":
+            return self._margins(*cursor.stretch(int(row)))
+        cursor.require_sound(int(row))
+        return b""
 
     def _margins(self, batch: pa.RecordBatch, is_sound: HostArray) -> bytes:
         margins = np.full((len(is_sound), len(self.scorer.model.base)), np.nan)
