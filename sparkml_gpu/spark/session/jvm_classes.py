@@ -43,8 +43,9 @@ def provide(spark: SparkSession, name: str) -> bool:
         path = Path(scratch_folder(spark), f"{_PACKAGE}-{name}.jar")
         with zipfile.ZipFile(path, "w") as jar:
             for each in _with_bases(name):
-                for own, code in _compiler(each).getBytecodes().items():
-                    jar.writestr(f"{own.replace('.', '/')}.class", code)
+                codes = _compiler(each).getBytecodes()
+                for own in codes.keySet().toArray():  # Py4J's iterators end with a costly error
+                    jar.writestr(f"{own.replace('.', '/')}.class", codes.get(own))
         context._jsc.addJar(path.as_uri())
         _sent[context].add(name)
     return True
