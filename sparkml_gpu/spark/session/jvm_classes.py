@@ -13,7 +13,7 @@ import pyspark
 from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
 
-from sparkml_gpu.spark.session.classic import scratch_folder
+from sparkml_gpu.spark.session.classic import is_local, scratch_folder
 
 _log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def provide(spark: SparkSession, name: str) -> bool:
                 codes = _compiler(each).getBytecodes()
                 for own in codes.keySet().toArray():  # Py4J's iterators end with a costly error
                     jar.writestr(f"{own.replace('.', '/')}.class", codes.get(own))
-        context._jsc.addJar(path.as_uri())
+        context._jsc.addJar(_address(spark, path))
         _sent[context].add(name)
     return True
 
@@ -59,6 +59,12 @@ def new(name: str, *arguments: Any) -> Any:
         given[at] = argument
     kind = _compiler(name).getClassLoader().loadClass(f"{_PACKAGE}.{name}")
     return kind.getConstructors()[0].newInstance(given)
+
+
+def _address(spark: SparkSession, jar: Path) -> str:
+    """A `local:` jar spares a first job the start of Spark's file client, but takes no escapes."""
+    uri = jar.as_uri()
+    return f"local:{jar}" if is_local(spark) and "%" not in uri else uri
 
 
 def _with_bases(name: str) -> list[str]:
