@@ -12,12 +12,19 @@ from sparkml_gpu.spark.run.group_tasks import Member, Task, log
 from sparkml_gpu.spark.run.row_sources import DirectSource, RowSource
 from sparkml_gpu.spark.session import classic, slots
 
-_MOST_BYTES = 256 << 20  # of the files; several processes take in more rows sooner than one
+# Of the files. Several processes take in more rows sooner than one, the more so the more cores
+# there are. But they take seconds to start, which only a second fit would repay.
+_MOST_BYTES, _MOST_FIRST_BYTES_TIMES_CORES = 256 << 20, 4 << 30
+_HELD_BYTES = 256 << 20  # of rows, before they spill
 
 
-def suits(source: RowSource, spark: SparkSession, device: str) -> TypeGuard[DirectSource]:
-    is_small = isinstance(source, DirectSource) and source.file_bytes <= _MOST_BYTES
-    if not (is_small and classic.is_local(spark)):
+def suits(
+    source: RowSource, spark: SparkSession, device: str, is_first: bool
+) -> TypeGuard[DirectSource]:
+    if not (isinstance(source, DirectSource) and classic.is_local(spark)):
+        return False
+    first_bytes = _MOST_FIRST_BYTES_TIMES_CORES // classic.count_reading_cores(spark, 1)
+    if source.file_bytes > max(_MOST_BYTES, first_bytes if is_first else 0):
         return False
     is_on_cpu = device == "cpu" or (device == "auto" and why_no_gpu(0) is not None)
     return is_on_cpu and slots.can_be_held(spark)
@@ -27,7 +34,7 @@ def run(spark: SparkSession, source: DirectSource, task: Task, size: int) -> lis
     """One worker has the threads of all `size`."""
     terms = task.terms._replace(room=task.terms.room._replace(planned_workers=1))
     threads = size * classic.count_task_cores(spark)
-    scratch = Scratch(classic.scratch_folder(spark), terms.encrypts_files, _MOST_BYTES)
+    scratch = Scratch(classic.scratch_folder(spark), terms.encrypts_files, _HELD_BYTES)
     batches = source.batches(classic.count_reading_cores(spark, 1))
     with slots.held(spark, size) as require_wanted, closing(batches):
 

@@ -5,6 +5,7 @@ import threading
 import warnings
 from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol
+from weakref import WeakSet
 
 from pyspark.sql import Row, SparkSession
 
@@ -22,6 +23,7 @@ _UNKNOWN_BYTES = 2**50  # for an unknown size Spark starts from Long.MaxValue, a
 
 # Two groups that each held some of the slots would wait for each other.
 _one_group_at_a_time = threading.Lock()
+_have_fitted: WeakSet[SparkSession] = WeakSet()
 
 
 class Groups(Protocol):
@@ -48,8 +50,12 @@ def run_group(
     requested: int | None,
     fewest: int,
     device: str,
+    is_exact: bool = False,
 ) -> list[bytes]:
-    """The results of all workers, by rank. Their errors and warnings are raised here."""
+    """The results of all workers, by rank. Their errors and warnings are raised here.
+
+    `is_exact` says that the number of workers changes no bit of them.
+    """
     if requested and requested < fewest:
         raise InputError(f"minWorkers is {fewest}, above numWorkers ({requested}). Lower it.")
     groups: Groups = (
@@ -59,8 +65,15 @@ def run_group(
     work = within_plan_limit(spark, work)  # it may hold an initial model
     task = Task(work, terms(spark, planned))
     size = _Size(groups, planned, fewest, is_asked=bool(requested))
+    # Other work must run in the same way each time, to give the same result.
+    is_first = is_exact and spark not in _have_fitted
+    _have_fitted.add(spark)
     # The driver is one worker, and so can keep no floor, nor the limits of a smaller group.
-    if fewest == 1 and size.workers == planned and driver_fits.suits(source, spark, device):
+    if (
+        fewest == 1
+        and size.workers == planned
+        and driver_fits.suits(source, spark, device, is_first)
+    ):
         with _turn_for(planned):
             return driver_fits.run(spark, source, task, planned)
     faults = 0

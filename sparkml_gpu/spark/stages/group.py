@@ -127,6 +127,7 @@ class GroupEstimator(Estimator[M], GroupParams, Persistent):
     _model_class: ClassVar[type[Any]]
     _train: fitting.Train  # a staticmethod, as is the next
     _trials: Callable[[Columns, Sequence[Any]], Trials]  # for device="auto"
+    _is_exact: ClassVar[bool] = False  # whatever the number of workers
     # Besides the names of columns, the Params on which the maps of one fit must agree.
     _shared_by_a_grid: ClassVar[tuple[str, ...]] = (
         *("device", "numWorkers", "minWorkers", "checkpointDir", "checkpointInterval"),
@@ -187,7 +188,8 @@ class GroupEstimator(Estimator[M], GroupParams, Persistent):
         sizes = first._setting("numWorkers"), first.getMinWorkers()
 
         def run(source: RowSource) -> tuple[str, list[bytes]]:
-            return source.description, run_group(spark, source, work, *sizes, device)
+            results = run_group(spark, source, work, *sizes, device, cls._is_exact)
+            return source.description, results
 
         rows = Selection.of_features(dataset, columns.features, packed)
         way, (*results, seconds) = over_rows(rows, run, columns.features.count, bool(columns.key))

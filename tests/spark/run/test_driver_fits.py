@@ -1,7 +1,11 @@
 """On a local master, the driver itself fits on small files."""
 
+import os
+import re
 import threading
 from functools import partial
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from sparkml_gpu import InputError
-from sparkml_gpu.regression import BoostedTreesRegressor
-from sparkml_gpu.spark.run import driver_fits
+from sparkml_gpu.regression import BoostedTreesRegressor, LinearRegression
+from sparkml_gpu.spark.run import driver_fits, worker_groups
+from sparkml_gpu.spark.session import jvm_classes
 from tests.cluster import rig
 
 pytest.importorskip("pyarrow", "15", "all rows go over the bridge")
@@ -46,6 +51,29 @@ def test_one_worker_with_all_threads_gives_the_model_of_tasks(table, caplog, mon
         assert "Workers: 2. Threads each: 1." in log
 
 
+@pytest.mark.parametrize(
+    ("estimator", "share", "wanted"),
+    [
+        (trees(), 1, [1, 2]),
+        (trees(), 0.9, [2, 2]),
+        (LinearRegression(featuresCols=["a", "b"], device="cpu"), 1, [2, 2]),
+    ],
+    ids=["trees", "too large", "linear"],
+)
+def test_only_a_first_fit_of_trees_may_be_larger(
+    spark, table, caplog, monkeypatch, estimator, share, wanted
+):
+    (size,) = (os.path.getsize(urlsplit(each).path) for each in table.inputFiles())
+    limit = share * size * spark.sparkContext.defaultParallelism
+    monkeypatch.setattr(driver_fits, "_MOST_BYTES", 1000)
+    monkeypatch.setattr(driver_fits, "_MOST_FIRST_BYTES_TIMES_CORES", limit)
+    monkeypatch.setattr(worker_groups, "_have_fitted", set())
+    with caplog.at_level("INFO", "sparkml_gpu"):
+        first, second = (estimator.setNumWorkers(2).fit(table) for _ in range(2))
+    assert list(map(int, re.findall(r"Workers: (\d)", caplog.text))) == wanted
+    assert first.transform(table).collect() == second.transform(table).collect()
+
+
 def test_it_holds_its_slots_and_can_be_cancelled(spark, table):
     endless = partial(trees(maxIter=10**6, numWorkers=2).fit, table)
     with rig.cancellable(spark, endless) as (future, cancel):
@@ -65,3 +93,10 @@ def test_bad_input_frees_the_slots_and_the_threads(spark, table):
 def test_a_gpu_is_left_to_tasks(spark_gpu, table, task_launches):
     assert trees(device="auto").fit(table).fingerprint == trees().fit(table).fingerprint
     assert task_launches()
+
+
+def test_a_jar_is_named_as_local_only_if_its_path_needs_no_escapes(spark):
+    plain, odd = (
+        jvm_classes._address(spark, each / "x.jar") for each in (Path("/a"), Path("/a b"))
+    )
+    assert (plain, odd) == ("local:/a/x.jar", "file:///a%20b/x.jar")

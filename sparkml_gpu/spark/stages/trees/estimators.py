@@ -20,6 +20,7 @@ class TreeEstimator(GroupEstimator[M], TreeSetters):
     _algorithm: ClassVar[str]
     _train = staticmethod(fit_and_dump)
     _trials = staticmethod(fit_trials)
+    _is_exact = True
     _shared_by_a_grid = (*GroupEstimator._shared_by_a_grid, "initialModel", "positiveLabel")
 
     def _engine_settings(self) -> Settings:
