@@ -21,7 +21,7 @@ Address = tuple[str, int]
 
 ANY_PORT = range(1)
 
-_NONCE_BYTES = _PROOF_BYTES = 32
+_NONCE_BYTES = 32
 _HANDSHAKE_SECONDS = 20.0
 _MOST_UNPROVEN = 256  # past it the oldest is dropped, so strangers cannot use up our files
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
@@ -72,16 +72,35 @@ class Listener:
     def _admit(self, connection: socket.socket) -> None:
         try:
             try:
-                proof, expected = _proofs(
-                    connection, self._secret, b"listener", b"caller", _HANDSHAKE_SECONDS
-                )
-                _require(connection, expected, _HANDSHAKE_SECONDS)
+                reply = self._require_proof(connection)
             finally:
                 del self._unproven[connection]
-            connection.sendall(proof)
+            connection.sendall(reply)
             self._serve(connection)
         except OSError:
             connection.close()
+
+    def _require_proof(self, connection: socket.socket) -> bytes:
+        """Returns our own."""
+        proof, expected = _proofs(
+            connection, self._secret, b"listener", b"caller", _HANDSHAKE_SECONDS
+        )
+        _require(connection, expected, _HANDSHAKE_SECONDS)
+        return proof
+
+
+class LoopbackListener(Listener):
+    """Nobody can listen in, so callers give the secret itself: a JVM is slow to load HMAC."""
+
+    HOST = "127.0.0.1"
+
+    def __init__(self, secret: bytes, serve: Callable[[socket.socket], None]) -> None:
+        super().__init__(self.HOST, Credentials(secret), serve)
+
+    def _require_proof(self, connection: socket.socket) -> bytes:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        _require(connection, self._secret, _HANDSHAKE_SECONDS)
+        return b""
 
 
 def call(address: Address, credentials: Credentials, seconds: float) -> socket.socket:
@@ -189,7 +208,7 @@ def _proofs(
 
 def _require(connection: socket.socket, proof: bytes, seconds: float) -> None:
     with contextlib.suppress(ConnectionResetError):  # which is how a listener refuses
-        if hmac.compare_digest(_receive(connection, _PROOF_BYTES, seconds), proof):
+        if hmac.compare_digest(_receive(connection, len(proof), seconds), proof):
             return
     raise ConnectionRefusedError("the other side did not prove this fit's secret")
 

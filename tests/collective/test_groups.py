@@ -212,6 +212,23 @@ def test_silent_strangers_delay_no_worker_and_are_not_kept(monkeypatch):
         assert lines[-1].recv(1) == b""
 
 
+def test_silent_strangers_on_the_loopback_are_not_kept_either(monkeypatch):
+    monkeypatch.setattr(wire, "_MOST_UNPROVEN", 4)
+
+    def serve(connection):
+        with connection:
+            connection.sendall(b"!")
+
+    listener = wire.LoopbackListener(b"secret", serve)
+    with ExitStack() as stack:
+        stack.callback(listener.close)
+        address = listener.HOST, listener.port
+        lines = [stack.enter_context(socket.create_connection(address, 5)) for _ in range(10)]
+        lines[-2].sendall(b"secreT")
+        lines[-1].sendall(b"secret")
+        assert [lines[at].recv(1) for at in (0, -2, -1)] == [b"", b"", b"!"]
+
+
 def test_a_lone_worker_does_without_a_driver_that_it_cannot_reach():
     with coordinator(1) as meeting:
         pass

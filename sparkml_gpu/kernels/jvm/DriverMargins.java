@@ -73,9 +73,12 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
 
   public void onTaskCompletion(TaskContext task) {
     try {
-      line.shutdownOutput();
-      line.getInputStream().read();  // until Python has closed its file
-      line.close();
+      try {
+        line.shutdownOutput();
+        line.getInputStream().read();  // until Python has closed its file
+      } finally {
+        line.close();
+      }
     } catch (IOException alreadyEnded) {
     }
   }

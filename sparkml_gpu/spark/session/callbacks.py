@@ -6,24 +6,21 @@ PySpark's own callback server would answer every user of the host, since it asks
 import functools
 import secrets
 import socket
-import socketserver
 import struct
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from pyspark.sql import SparkSession
 
+from sparkml_gpu.collective.wire import LoopbackListener
 from sparkml_gpu.errors import InputError
 
 Answer = Callable[[str], bytes]
 
-_HOST = "127.0.0.1"  # as Py4J's
-_SECRET_BYTES = 32
-_GREETING_SECONDS = 60
+_SECRET_BYTES, _KEY_BYTES = 32, 16  # a greeting has both; the key names the JVM's object
 _LENGTH = struct.Struct(">i")  # before a message; negative for that of an `InputError`
-_ASK = b"?"  # after the secret; otherwise, the JVM has no more use for it
+_ASK = b"?"  # after the greeting; otherwise, the JVM has no more use for it
 
 _served: dict[bytes, Callable[[], Answer]] = {}
 _starting = threading.Lock()
@@ -32,45 +29,32 @@ _starting = threading.Lock()
 def serve(spark: SparkSession, make_answer: Callable[[], Answer], made: Any) -> None:
     """Each task of that JVM object gets an answerer of its own, for as long as the object lives."""
     with _starting:
-        port = _port()
-    secret = secrets.token_bytes(_SECRET_BYTES)
+        port, secret = _line()
+    key = secrets.token_bytes(_KEY_BYTES)
     context: Any = spark.sparkContext
-    made.setLine(context._jsc.sc(), _HOST, port, secret)
-    _served[secret] = make_answer
+    made.setLine(context._jsc.sc(), LoopbackListener.HOST, port, secret + key)
+    _served[key] = make_answer
 
 
-class _Server(socketserver.ThreadingTCPServer):
-    daemon_threads = True
-    request_queue_size = socket.SOMAXCONN
+@functools.cache
+def _line() -> tuple[int, bytes]:
+    secret = secrets.token_bytes(_SECRET_BYTES)
+    return LoopbackListener(secret, _converse).port, secret
 
 
-class _Line(socketserver.StreamRequestHandler):
-    disable_nagle_algorithm = True
-    timeout = _GREETING_SECONDS
-
-    def handle(self) -> None:
-        with suppress(ConnectionError, TimeoutError):
-            secret = self.rfile.read(_SECRET_BYTES)
-            if secret not in _served:
-                return
-            if self.rfile.read(1) == _ASK:
-                self.connection.settimeout(None)
-                self._converse(_served[secret]())
-            else:
-                del _served[secret]
-
-    def _converse(self, answer: Answer) -> None:
-        while head := self.rfile.read(_LENGTH.size):
-            question = self.rfile.read(*_LENGTH.unpack(head)).decode()
+def _converse(connection: socket.socket) -> None:
+    connection.settimeout(None)
+    with connection, connection.makefile("rb") as heard:
+        key = heard.read(_KEY_BYTES)
+        if heard.read(1) != _ASK:
+            _served.pop(key, None)
+            return
+        answer = _served[key]()
+        while head := heard.read(_LENGTH.size):
+            question = heard.read(*_LENGTH.unpack(head)).decode()
             try:
                 sign, reply = 1, answer(question)
             except InputError as error:
                 sign, reply = -1, str(error).encode()
-            self.wfile.write(_LENGTH.pack(sign * len(reply)) + reply)
-
-
-@functools.cache
-def _port() -> int:
-    server = _Server((_HOST, 0), _Line)
-    threading.Thread(target=server.serve_forever, name="sparkml_gpu-callbacks", daemon=True).start()
-    return server.server_address[1]
+            connection.sendall(_LENGTH.pack(sign * len(reply)) + reply)
+        del answer  # closes its file, for which the task waits until we hang up

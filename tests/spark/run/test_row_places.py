@@ -6,6 +6,7 @@ import socket
 import threading
 import weakref
 from collections import Counter
+from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -206,14 +207,16 @@ def test_the_driver_keeps_a_model_as_long_as_its_result(spark, model, table, mon
 def test_the_driver_answers_only_a_caller_with_the_secret(spark, model, table, questions):
     before = set(callbacks._served)
     scored = model.transform(_assembled(table))
-    (secret,) = set(callbacks._served) - before
+    (key,), (port, secret) = set(callbacks._served) - before, callbacks._line()
     uri = table.inputFiles()[0]
     asked = f"count 0 {os.path.getsize(unquote(urlsplit(uri).path))} {uri}".encode()
 
     def reply_to(greeting):
-        with socket.create_connection(("127.0.0.1", callbacks._port())) as line:
-            line.sendall(greeting + b"?" + len(asked).to_bytes(4, "big") + asked)
-            return line.recv(8)
+        with socket.create_connection(("127.0.0.1", port)) as line:
+            line.sendall(greeting + key + b"?" + len(asked).to_bytes(4, "big") + asked)
+            with suppress(ConnectionResetError):
+                return line.recv(8)
+        return b""
 
     for wrong in bytes(32), secret[:-1] + bytes([secret[-1] ^ 1]), secret[1:], b"":
         assert reply_to(wrong) == b""
