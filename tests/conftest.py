@@ -29,6 +29,16 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.fixture(params=range(3), ids=["plain", "avx2", "avx512"])
+def instructions(request):
+    """A processor that lacks a set runs the widest that it has."""
+    from sparkml_gpu.devices.cpu.native import core
+
+    core.limit_instructions(request.param)
+    yield
+    core.limit_instructions(2)
+
+
 def _has_real_gpu():
     """Asks the driver, because a process can import only one of the two `cupy` packages."""
     if os.environ.get("SPARKML_GPU_STANDIN") == "1" or not importlib.util.find_spec("cupy"):

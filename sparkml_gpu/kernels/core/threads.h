@@ -43,6 +43,15 @@ struct Threads {
     });
   }
 
+  // The same from home, for the passes that follow one another over the same rows. Cores that do
+  // not share their last cache are slow to hand lines over.
+  template <typename Work>
+  void spread_from_home(i64 size, i64 grain, Work work) const {
+    each_from_home((size + grain - 1) / grain, [&](i64 task, i64 thread) {
+      work(task * grain, std::min(size, (task + 1) * grain), thread);
+    });
+  }
+
   // No more threads than there are tasks, for a kernel that keeps memory for each.
   Threads at_most(i64 n_tasks) const { return {std::clamp(n_tasks, 1ll, count)}; }
 };

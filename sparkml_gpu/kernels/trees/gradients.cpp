@@ -149,7 +149,7 @@ void gradients(Threads threads, i64 code, double parameter, Targets targets, i64
           tallies.has_shape(moments ? 4 : 3, TALLY_SLOTS));
   threads = threads.at_most(n_rows / grain());
   std::vector<Room> rooms(threads.count);
-  threads.spread(n_rows, grain(), [&](i64 start, i64 stop, i64 thread) {
+  threads.spread_from_home(n_rows, grain(), [&](i64 start, i64 stop, i64 thread) {
     Room& room = rooms[thread];
     for (i64 top = start; top < stop; top += TILE_ROWS) {
       const i32 height = i32(std::min(TILE_ROWS, stop - top));
@@ -214,7 +214,7 @@ void quantise(Threads threads, Array<const i64, 2> floats, double gradient_scale
   const i64 n_rows = floats.length();
   require(floats.shape[1] == 2 && pairs.has_shape(n_rows, 2) && sums.size() == 2);
   require(!draws || draws->size() == n_rows);
-  threads.spread(n_rows, grain(), [&](i64 start, i64 stop, i64) {
+  threads.spread_from_home(n_rows, grain(), [&](i64 start, i64 stop, i64) {
     const auto [gradient_sum, hessian_sum] = vectorised(
         [=, source = floats.data, target = pairs.data, all_copies = data_or_null(draws)] {
           u64 first = 0, second = 0;

@@ -27,7 +27,10 @@ void sweep(Threads threads, const DenseBins<const u8>& bins, const Span& span,
     require(0 <= node && node < 255 && !wanted.has(u8(node))), wanted.add(u8(node));
   const bool deals = nodes.size() > 1;
   std::vector<std::unique_ptr<Sweeper>> sweepers(threads.count);
-  threads.spread(labels.size(), GRAINS_A_RUN * grain(), [&](i64 start, i64 stop, i64 thread) {
+  // Runs are long and few, so every thread has as many.
+  const i64 n_runs = threads.count * (1 + labels.size() / (threads.count * GRAINS_A_RUN * grain()));
+  threads.each_from_home(n_runs, [&](i64 run, i64 thread) {
+    const i64 start = labels.size() * run / n_runs, stop = labels.size() * (run + 1) / n_runs;
     if (!sweepers[thread]) {
       Sweeper& own = *(sweepers[thread] = std::make_unique<Sweeper>());
       own.spare.resize(thread ? 2 * nodes.size() * n_cells : 0);

@@ -1,6 +1,7 @@
 // A small tree's rows, by a byte each that has the number of its node. See devices/cpu/labels.py.
 #include <numeric>
 
+#include "descent.h"
 #include "nodes.h"
 #include "set_places.h"
 #include "steps.h"
@@ -52,7 +53,7 @@ void add_by_label(Threads threads, Array<const u8> labels, Array<const i64> leav
   for (i64 slot = 0; slot < leaves.size(); ++slot) {
     if (leaves[slot] != NO_NODE) addends[label_of(leaves[slot])] = values[slot];
   }
-  threads.spread(labels.size(), grain(), [&](i64 start, i64 stop, i64) {
+  threads.spread_from_home(labels.size(), grain(), [&](i64 start, i64 stop, i64) {
     const u8* own = labels.data;
     double* sums = margins.data;
 #pragma GCC unroll 4
@@ -81,11 +82,7 @@ void relabel_rows(Threads threads, Array<const u8, 2> by_feature, BinLayout layo
   layout.check();
   const i64 n_features = layout.n_features();
   require(by_feature.has_shape(n_features, labels.size()));
-  struct Split {
-    BinRoute route;
-    u8 parent, left, right;
-  };
-  std::vector<Split> splits;
+  std::vector<LaneSplit<u8>> splits;
   for (i64 number : nodes) {
     if (number == NO_NODE || table[number][LEFT_CHILD] <= UNUSED) continue;
     const i64* node = table[number];
@@ -93,22 +90,12 @@ void relabel_rows(Threads threads, Array<const u8, 2> by_feature, BinLayout layo
     require(layout.kinds[node[FEATURE]] == NUMERIC);
     const BinRoute route(node, table.first_mask(), n_features, layout.kinds.data,
                          layout.cell_starts.data, layout.zero_bins.data, layout.member_starts.data);
-    const u8 left = label_of(node[LEFT_CHILD]);
-    splits.push_back({route, label_of(number), left, label_of(left + 1)});
+    const u8 left = label_of(node[LEFT_CHILD] + 1) - 1;
+    splits.push_back(LaneSplit<u8>::of(by_feature[route.feature].data, u8(route.last_left),
+                                       route.also_left<u8>(), label_of(number), left));
   }
-  std::sort(splits.begin(), splits.end(),
-            [](auto& a, auto& b) { return a.route.feature < b.route.feature; });
-  threads.spread(labels.size(), 4 * grain(), [&](i64 start, i64 stop, i64) {
-    for (const Split& split : splits) {
-      vectorised([split, size = stop - start, own = labels.data + start,
-                  bins = by_feature[split.route.feature].data + start] {
-#pragma GCC ivdep
-        for (i64 i = 0; i < size; ++i) {
-          const u8 child = split.route.below_threshold(bins[i]) ? split.left : split.right;
-          own[i] = own[i] == split.parent ? child : own[i];
-        }
-      });
-    }
+  threads.spread_from_home(labels.size(), 4 * grain(), [&](i64 start, i64 stop, i64) {
+    descend(splits.data(), i64(splits.size()), start, stop - start, labels.data + start);
   });
 }
 

@@ -28,7 +28,7 @@ class NarrowRows {
     u8 label;                       // 0 without labels
     Pair* cells;                    // from the first feature's on
     std::vector<u32> refused = {};  // rows that it did not add
-    Pair held = {};                 // the magnitudes in its words
+    Pair held = {};                 // no magnitude in its words is more
     u8* lines = nullptr;            // of the tile that is being filled
   };
 
@@ -179,12 +179,30 @@ class NarrowRows {
     return most_bytes / copier_.line_bytes;
   }
 
+  void unpack(Slot& slot, i64 lane) {
+    source_.packing.unpack(words_of(slot) + lane * STRIDE, n_cells(lane),
+                           slot.cells + source_.cell_starts[lane] - source_.cell_starts[0]);
+  }
+
   void unpack(Slot& slot) {
     for (i64 lane = 0; (slot.held[0] | slot.held[1]) && lane < source_.n_lanes; ++lane) {
-      source_.packing.unpack(words_of(slot) + lane * STRIDE, n_cells(lane),
-                             slot.cells + source_.cell_starts[lane] - source_.cell_starts[0]);
+      unpack(slot, lane);
     }
     slot.held = Pair{0, 0};
+  }
+
+  // Most features spread their rows over many words, and to look costs less than to unpack.
+  void make_room(Slot& slot, Pair more) {
+    const Packing packing = source_.packing;
+    if (packing.holds(slot.held + more)) return;
+    const Pair light = packing.limits() / 8;
+    if (!packing.holds(light + more)) return unpack(slot);
+    for (i64 lane = 0; lane < source_.n_lanes; ++lane) {
+      if (!packing.are_within(words_of(slot) + lane * STRIDE, n_cells(lane), light)) {
+        unpack(slot, lane);
+      }
+    }
+    slot.held = light;
   }
 
   // Meanwhile it copies up to `n_wanted` rows.
@@ -199,7 +217,7 @@ class NarrowRows {
       }
       return;
     }
-    if (!source_.packing.holds(slot->held + tail.magnitudes)) unpack(*slot);
+    make_room(*slot, tail.magnitudes);
     slot->held += tail.magnitudes;
     const i64 n_lanes = source_.n_lanes, n_passes = (n_lanes + PASS_LANES - 1) / PASS_LANES;
     const i64 n_copied = std::min(n_wanted, (tail.line - lines) / copier_.line_bytes) / n_passes;

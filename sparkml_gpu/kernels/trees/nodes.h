@@ -120,11 +120,16 @@ struct BinRoute {
         missing_left(node[MISSING] & MISSING_LEFT),
         mask(kinds[feature] == NUMERIC ? nullptr : node + first_mask) {}
 
+  // The missing bin if it goes left and a `Bin` can hold it, or else 0.
+  template <typename Bin>
+  FORMULA Bin also_left() const {
+    return missing_left && Bin(missing_bin) == missing_bin ? Bin(missing_bin) : 0;
+  }
+
   // In the bins' own type, so that a CPU compares many at once.
   template <typename Bin>
   FORMULA bool below_threshold(Bin bin) const {
-    const Bin also_left = missing_left && Bin(missing_bin) == missing_bin ? Bin(missing_bin) : 0;
-    return (bin <= Bin(last_left)) | (bin == also_left);
+    return (bin <= Bin(last_left)) | (bin == also_left<Bin>());
   }
 
   FORMULA bool goes_left(u32 bin) const {

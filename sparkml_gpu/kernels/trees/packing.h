@@ -33,6 +33,16 @@ struct Packing {
   FORMULA i64 first(u64 word) const { return i64(word + (1ull << (low_bits - 1))) >> low_bits; }
   FORMULA i64 second(u64 word) const { return i64(word - (u64(first(word)) << low_bits)); }
 
+  // Whether no amount in these words has a magnitude over `most`, which are powers of two.
+  bool are_within(const u64* words, i64 size, Pair most) const {
+    const u64 bias = word(most[0], most[1]), inside = word(2 * most[0] - 1, 2 * most[1] - 1);
+    return vectorised([=] {
+      u64 all_bits = 0;
+      for (i64 i = 0; i < size; ++i) all_bits |= words[i] + bias;
+      return !(all_bits & ~inside);
+    });
+  }
+
   // Adds words to their cells, and clears them.
   void unpack(u64* words, i64 size, Pair* cells) const {
     vectorised([=, own = *this, sums = reinterpret_cast<u64*>(cells)] {

@@ -1,4 +1,5 @@
 // Adds the leaves that rows reach to their margins.
+#include "descent.h"
 #include "forest.h"
 
 namespace {
@@ -54,11 +55,20 @@ struct RankedSplits {
   Array<const Rank, 2> ranks;
   Array<const Rank, 2> by_feature;  // of the rows
   FIELDS(starts, nodes, features, ranks, by_feature)
+
+  std::vector<LaneSplit<Rank>> for_lanes() const {
+    std::vector<LaneSplit<Rank>> splits(features.size());
+    for (i64 i = 0; i < features.size(); ++i) {
+      splits[i] = LaneSplit<Rank>::of(by_feature[features[i]].data, ranks[i][0], ranks[i][1],
+                                      nodes[i][0], nodes[i][1]);
+    }
+    return splits;
+  }
 };
 
 template <typename Rank>
-void score_tile(const RankedSplits<Rank>& ranked, const Forest& forest, i64 top, i64 height,
-                Array<double, 2> margins) {
+void score_tile(const LaneSplit<Rank>* splits, Array<const i64> starts, const Forest& forest,
+                i64 top, i64 height, Array<double, 2> margins) {
   const i64 width = forest.leaf_width(), n_outputs = margins.shape[1];
   const auto sums = scratch<double>(n_outputs * height);
   for (i64 i = 0; i < height; ++i) {
@@ -68,19 +78,8 @@ void score_tile(const RankedSplits<Rank>& ranked, const Forest& forest, i64 top,
   }
   for (i64 tree = 0; tree < forest.n_trees(); ++tree) {
     if (tree % 1024 == 1023) check_interrupt();
-    alignas(64) u8 at[RANKED_ROWS] = {};
-    vectorised([&] {
-      for (i64 split = ranked.starts[tree]; split < ranked.starts[tree + 1]; ++split) {
-        const u8 node = ranked.nodes[split][0], left = ranked.nodes[split][1];
-        const Rank last_left = ranked.ranks[split][0], also_left = ranked.ranks[split][1];
-        const Rank* ranks = ranked.by_feature[ranked.features[split]].data + top;
-#pragma GCC ivdep
-        for (i64 i = 0, size = height; i < size; ++i) {
-          const u8 child = left + ((ranks[i] > last_left) & (ranks[i] != also_left));
-          at[i] = at[i] == node ? child : at[i];
-        }
-      }
-    });
+    alignas(64) Rank at[RANKED_ROWS] = {};
+    descend(splits + starts[tree], starts[tree + 1] - starts[tree], top, height, at);
     for (i64 k = 0; k < width; ++k) {
       double* own = &sums[(forest.outputs[tree] + k) * height];
       const double* values = forest.values[forest.roots[tree]].data + k;
@@ -103,8 +102,9 @@ void score_ranks(Threads threads, std::variant<RankedSplits<u8>, RankedSplits<u1
     check_offsets(ranked.starts, forest.n_trees(), n_splits);
     require(ranked.nodes.has_shape(n_splits, 2) && ranked.ranks.has_shape(n_splits, 2));
     require(ranked.by_feature.shape[1] == margins.length());
+    const auto splits = ranked.for_lanes();
     threads.spread(margins.length(), RANKED_ROWS, [&](i64 start, i64 stop, i64) {
-      score_tile(ranked, forest, start, stop - start, margins);
+      score_tile(splits.data(), ranked.starts, forest, start, stop - start, margins);
     });
   };
   std::visit(run, any);

@@ -261,7 +261,7 @@ def test_a_model_survives_as_bytes():
 
 
 @pytest.mark.parametrize(("n_classes", "max_bins"), [(0, 2000), (3, 20)])
-def test_scoring_by_ranks_is_the_walk_down_each_tree(n_classes, max_bins):
+def test_scoring_by_ranks_is_the_walk_down_each_tree(instructions, n_classes, max_bins):
     table = replace(awkward(3000, n_classes), n_codes={})
     model = train(table, max_iter=150 if max_bins > 256 else 8, max_bins=max_bins)
     forest = scoring.Scorer(model, CpuDevice()).forest

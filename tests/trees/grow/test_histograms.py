@@ -73,8 +73,8 @@ def test_histograms_equal_numpys(device, n_bins, features, n_planes, bits, is_na
 @pytest.mark.parametrize("signs", [(1, 1), (-1, 1), (1, -1), (-1, -1)])
 @pytest.mark.parametrize("outlier", [0, 2**29, 2**31, 2**60])
 def test_packed_words_never_overflow(threads, signs, outlier):
-    """All rows of a feature land in one cell, with amounts of one sign, as large as are packed."""
-    n_rows, n_bins, rng = 40_000, [1, 3, 200] * 4, np.random.default_rng(0)
+    """Cells fill at once or slowly, with amounts of one sign, as large as are packed."""
+    n_rows, n_bins, rng = 40_000, [1, 3, 200, 10, 18, 40] * 2, np.random.default_rng(0)
     values, kernels, bins, layout, router = table_of(CpuDevice(threads), n_bins, np.array([n_rows]))
     pairs = (2**20 - 1 - rng.integers(0, 2, (n_rows, 2))) * signs
     pairs[[700, 20_000]] += outlier * np.array(signs)

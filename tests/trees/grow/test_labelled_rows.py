@@ -6,7 +6,16 @@ import pytest
 from sparkml_gpu.devices.cpu import labels
 from sparkml_gpu.devices.cpu.device import CpuDevice
 from sparkml_gpu.devices.cpu.native import core
-from sparkml_gpu.devices.tree_data import Summand
+from sparkml_gpu.devices.tree_data import (
+    BIN,
+    FEATURE,
+    LEFT_CHILD,
+    MISSING,
+    MISSING_LEFT,
+    TOTALS,
+    NodeTable,
+    Summand,
+)
 from sparkml_gpu.training import fixed_point
 from sparkml_gpu.trees import train
 from sparkml_gpu.trees.model.storage import dump_ensemble
@@ -16,13 +25,6 @@ from tests.trees.grow.test_histograms import table_of
 
 N_ROWS = 20_011
 HELD_OUT = np.arange(N_ROWS) % 7 == 0
-
-
-@pytest.fixture(params=[0, 2], ids=["plain", "widest"])
-def instructions(request):
-    core.limit_instructions(request.param)
-    yield
-    core.limit_instructions(2)
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -54,6 +56,26 @@ def test_histograms_equal_numpys(instructions, threads, grain, shares):
             at = slots[given[inside], None], plane, np.arange(width - first), values[inside, first:]
             np.add.at(expected, at, pairs[inside, None])
         np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("n_cells", [2, 3, 128, 129, 255, 256])
+@pytest.mark.parametrize("missing_left", [False, True])
+def test_every_threshold_sends_each_bin_its_way(instructions, n_cells, missing_left):
+    n_rows = 2 * 512 + 256 + 3 * 16 + 5  # blocks of every size
+    values, _, bins, layout, _ = table_of(CpuDevice(), [n_cells] * 2, np.array([n_rows]))
+    before = np.random.default_rng(0).choice([0, 1, 130, 255], n_rows).astype(np.uint8)
+    table, nodes = np.zeros((255, TOTALS + 2), np.int64), np.array([130, 1])
+    table[nodes, FEATURE], table[nodes, LEFT_CHILD] = [0, 1], [253, 127]
+    table[nodes, MISSING] = MISSING_LEFT * missing_left
+    for last_left in range(n_cells - 1):
+        table[nodes, BIN], found = last_left, fenced(before)
+        given = fenced(bins.by_feature), layout.host, NodeTable(table, 1), nodes
+        core.relabel_rows(1, *given, found)
+        right = np.where(values == n_cells - 1, not missing_left, values > last_left)
+        children = [253 + right[:, 0], 127 + right[:, 1]]
+        np.testing.assert_array_equal(
+            found, np.select([before == 130, before == 1], children, before)
+        )
 
 
 @pytest.mark.parametrize(
