@@ -112,11 +112,11 @@ def matrix_column(field: StructField, param: str) -> Column:
         return column(field.name)
     if not is_vector(kind):
         raise wrong_type(field, param, "a vector, array<float> or array<double>")
-    return _vector_struct(field.name, is_remote())
+    return vector_struct(field.name, is_remote())
 
 
 @lru_cache(256)
-def _vector_struct(name: str, on_connect: bool) -> Column:
+def vector_struct(name: str, on_connect: bool) -> Column:
     vector = functions.unwrap_udt(column(name))
     # Not as text, for which a new JVM would have to load its SQL parser.
     no_indices = functions.array().cast(ArrayType(IntegerType()))

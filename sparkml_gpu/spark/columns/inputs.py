@@ -2,25 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.ml.linalg import SparseVector, Vector, VectorUDT
+from pyspark.ml.linalg import SparseVector, Vector
 from pyspark.sql import Column, DataFrame, Row, functions, types
 
 from sparkml_gpu.arrays.matrices import DenseMatrix, Matrix, SparseMatrix
 from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark.columns import bridge
-from sparkml_gpu.spark.session.shipping import is_connect
 from sparkml_gpu.training import intake
 from sparkml_gpu.training.array_input import lacking, record_batch, table_batches
 from sparkml_gpu.training.features import (
-    INDICES_FIELD,
     NUMBERS_FIELD,
     SET,
-    SIZE_FIELD,
     STRING,
     Features,
     check_feature_names,
@@ -33,9 +29,10 @@ _EXACT_AS_FLOAT = {"boolean", "byte", "short", "float"}
 
 
 def vector_features(frame: DataFrame, name: str) -> tuple[Features, list[Column]]:
+    """A column of vectors is not packed yet, as its form depends on the way: see `Selection`."""
     field = bridge.find_field(frame, name, "featuresCol")
-    if isinstance(field.dataType, VectorUDT):
-        return features_in(field), [*_vector_parts(field.name, is_connect(frame.sparkSession))]
+    if bridge.is_vector(field.dataType):
+        return features_in(field), []
     return features_in(field), [bridge.matrix_column(field, "featuresCol").alias(NUMBERS_FIELD)]
 
 
@@ -48,18 +45,6 @@ def features_in(field: types.StructField) -> Features:
     nominal = {each["idx"]: each for each in by_type.get("nominal", [])}
     count = field.metadata.get("ml_attr", {}).get("num_attrs", 0)
     return Features(field.name, count, (), names, *_categories(nominal, field.name))
-
-
-@lru_cache(256)
-def _vector_parts(name: str, on_connect: bool) -> list[Column]:
-    """Kept, since a grid asks for each model. Classic Spark and Connect each have their own."""
-    rows = bridge.matrix_column(types.StructField(name, VectorUDT()), "featuresCol")
-    size = functions.greatest(rows["size"], functions.lit(0))
-    return [
-        rows["values"].alias(NUMBERS_FIELD),
-        functions.when(rows["type"] == 0, size).otherwise(-1).alias(SIZE_FIELD),
-        rows["indices"].alias(INDICES_FIELD),
-    ]
 
 
 def raw_features(

@@ -80,7 +80,8 @@ class TreeModel(TreeExports):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         scored = self._in_jvm(dataset) or self._with_outputs(dataset)
         if name := self._optional(self.contributionsCol):
-            return self._with_contributions(scored, name, self._feature_columns(dataset)[1])
+            rows = Selection.of_features(dataset, *self._feature_columns(dataset))
+            return self._with_contributions(scored, name, rows.built())
         return scored
 
     def _in_jvm(self, dataset: DataFrame) -> DataFrame | None:

@@ -43,7 +43,8 @@ def judge(models: Sequence[Any], frame: DataFrame, evaluator: Evaluator) -> list
         names = [result.name for result in scoring.results]
         if output in names and scoring.features and (truth := _truth(model, frame, evaluator)):
             needed = [*scoring.packed, *truth]
-            selections[key := repr(needed)] = Selection.of_features(frame, scoring.features, needed)
+            key = repr((scoring.features.column, needed))
+            selections[key] = Selection.of_features(frame, scoring.features, needed)
             passes[key][index] = scoring.compute, names.index(output)
     for key, scorers in passes.items():
         tables = within_plan_limit(frame.sparkSession, partial(_tables, measure, scorers))
