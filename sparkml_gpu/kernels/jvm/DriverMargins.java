@@ -21,7 +21,7 @@ import org.apache.spark.util.CollectionAccumulator;
 import org.apache.spark.util.TaskCompletionListener;
 
 public final class DriverMargins extends Scores implements TaskCompletionListener {
-  private static final int PATH = 0, SIZE = 1, ROW = 2;  // the fields of a place
+  private static final int PATH = 0, BYTES = 1, ROW = 2;  // the fields of a place
   private static final int HOST = 0, PORT = 1, SECRET = 2, FILES = 3;  // the holder's items
   private static final int ASK = '?', FORGET = '.';  // as in spark/session/callbacks.py
 
@@ -55,10 +55,10 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
     long row = place.getLong(ROW);
     try {
       if (!file.equals(path) || row < top || (row - top) * nOutputs >= block.length) {
-        moveTo(file.clone(), place.getLong(SIZE), row);
+        moveTo(file.clone(), place.getLong(BYTES), row);
       }
       first = (int) (row - top) * nOutputs;
-      if (Double.isNaN(block[first])) ask("check", place.getLong(SIZE), row);
+      if (Double.isNaN(block[first])) ask("check", place.getLong(BYTES), row);
     } catch (Refusal refusal) {
       fault = refusal.getMessage();
     } catch (IOException broken) {

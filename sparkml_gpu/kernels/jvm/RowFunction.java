@@ -12,7 +12,8 @@ import org.apache.spark.unsafe.Platform;
 import org.apache.spark.unsafe.types.UTF8String;
 
 public abstract class RowFunction implements Function, Serializable, Cloneable {
-  private static final int TYPE = 0, SIZE = 1, INDICES = 2, VALUES = 3;  // a vector's fields
+  // A vector's fields. Janino reads only the public constants of a class that it has loaded.
+  public static final int TYPE = 0, SIZE = 1, INDICES = 2, VALUES = 3;
   private static final byte SPARSE = 0;
 
   protected int width;

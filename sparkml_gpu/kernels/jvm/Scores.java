@@ -3,11 +3,13 @@ package sparkml_gpu;
 
 import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
 import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
+import org.apache.spark.sql.catalyst.expressions.UnsafeRow;
+import org.apache.spark.sql.catalyst.expressions.codegen.UnsafeRowWriter;
 
 public abstract class Scores extends RowFunction {
   // As in spark/stages/trees/jvm_scoring.py.
   private static final int NUMBER = 0, EXPONENTIAL = 1, LOG_ODDS = 2, SHARES = 3, SOFTMAX = 4;
-  private static final Byte DENSE = Byte.valueOf((byte) 1);
+  private static final byte DENSE = 1;
 
   protected int nOutputs;
   private int link;
@@ -31,9 +33,10 @@ public abstract class Scores extends RowFunction {
   protected void makeRoom() {
     margins = new double[link == LOG_ODDS ? 2 : nOutputs];
     chances = new double[margins.length];
-    shownMargins = UnsafeArrayData.fromPrimitiveArray(margins);
-    shownChances = UnsafeArrayData.fromPrimitiveArray(chances);
-    Object[] fields = {vector(shownMargins), vector(shownChances), null};
+    UnsafeRow raw = vector(margins), probability = vector(chances);
+    shownMargins = raw.getArray(VALUES);
+    shownChances = probability.getArray(VALUES);
+    Object[] fields = {raw, probability, null};
     scores = new GenericInternalRow(fields);
     classes = new Double[margins.length];
     for (int k = 0; k < classes.length; k++) classes[k] = Double.valueOf((double) k);
@@ -88,8 +91,17 @@ public abstract class Scores extends RowFunction {
     return best;
   }
 
-  private static Object vector(UnsafeArrayData numbers) {
-    return new GenericInternalRow(new Object[] {DENSE, null, null, numbers});
+  // In the form that Spark copies whole, and not field by field.
+  private static UnsafeRow vector(double[] numbers) {
+    UnsafeRowWriter writer = new UnsafeRowWriter(VALUES + 1);
+    writer.resetRowWriter();
+    writer.write(TYPE, DENSE);
+    writer.setNullAt(SIZE);
+    writer.setNullAt(INDICES);
+    int start = writer.cursor();
+    writer.write(UnsafeArrayData.fromPrimitiveArray(numbers));
+    writer.setOffsetAndSizeFromPreviousCursor(VALUES, start);
+    return writer.getRow();
   }
 
   // `portable_exp` of portable.h.
