@@ -109,6 +109,15 @@ build/versions/%/.installed: pyproject.toml | core
 test-install: $(VENV)/.dev | need-java
 	$(BIN)/python -m pytest -q tests/install/checks.py
 
+# Another compiler, such as the oldest: make test-compiler CXX=g++-9
+.PHONY: test-compiler
+OTHER := $(CURDIR)/build/compilers/$(notdir $(CXX))
+test-compiler: $(VENV)/.dev
+	$(call build-core,"$(OTHER)",-DCMAKE_CXX_COMPILER="$(CXX)")
+	$(BIN)/python -m tests.kernels.digests >"$(OTHER)/expected.txt"
+	SPARKML_GPU_CORE="$(OTHER)/libsparkml_gpu.so" $(BIN)/python -m tests.kernels.digests >"$(OTHER)/found.txt"
+	diff "$(OTHER)/expected.txt" "$(OTHER)/found.txt"
+
 # Debian's Python for aarch64 is unpacked into a folder; nothing is installed on the system.
 .PHONY: test-aarch64
 ARM := $(CURDIR)/build/aarch64

@@ -1,4 +1,4 @@
-"""Prints what must be equal on every platform. `make test-aarch64` compares two."""
+"""Prints what must be equal on every platform, for `make test-aarch64` and `test-compiler`."""
 
 import hashlib
 

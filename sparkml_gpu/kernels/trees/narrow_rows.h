@@ -273,7 +273,8 @@ class NarrowRows {
 
   template <int... WIDTHS>
   static std::array<Passes, 2> passes_of_each_width(std::integer_sequence<int, WIDTHS...>) {
-    return {Passes{pass<false, WIDTHS + 1>...}, Passes{pass<true, WIDTHS + 1>...}};
+    const Passes keeping = {pass<false, WIDTHS + 1>...}, dealing = {pass<true, WIDTHS + 1>...};
+    return {keeping, dealing};  // g++ 9 takes them only by name
   }
 };
 
