@@ -23,6 +23,7 @@ ANY_PORT = range(1)
 
 _NONCE_BYTES = 32
 _HANDSHAKE_SECONDS = 20.0
+_RETRY_SECONDS = 0.05
 _MOST_UNPROVEN = 256  # past it the oldest is dropped, so strangers cannot use up our files
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 _HUNG_UP = getattr(select, "POLLRDHUP", select.POLLHUP)  # the first is Linux's
@@ -46,28 +47,33 @@ class Listener:
         self.port: int = self._socket.getsockname()[1]
         self._secret, self._serve = credentials.secret, serve
         self._unproven: dict[socket.socket, None] = {}  # oldest first
+        self._is_closed = threading.Event()
         self._thread = threading.Thread(target=self._accept, daemon=True)
         self._thread.start()
 
     def close(self) -> None:
+        self._is_closed.set()
         hang_up(self._socket)
         self._thread.join(1)
         for connection in list(self._unproven):
             hang_up(connection)
 
     def _accept(self) -> None:
-        with contextlib.suppress(OSError):  # closed
-            while True:
+        while not self._is_closed.is_set():
+            try:
                 connection, _ = self._socket.accept()
-                try:
-                    connection = _wrapped(connection, self._tls, is_listener=True)
-                except OSError:  # the caller has left
-                    connection.close()
-                    continue
+            except OSError:  # closed, or out of files for now
+                self._is_closed.wait(_RETRY_SECONDS)
+                continue
+            try:
+                connection = _wrapped(connection, self._tls, is_listener=True)
                 self._unproven[connection] = None
                 for oldest in list(self._unproven)[:-_MOST_UNPROVEN]:
                     hang_up(oldest)
                 threading.Thread(target=self._admit, args=(connection,), daemon=True).start()
+            except (OSError, RuntimeError):  # the caller has left, or there is no thread for it
+                self._unproven.pop(connection, None)
+                connection.close()
 
     def _admit(self, connection: socket.socket) -> None:
         try:

@@ -1,3 +1,4 @@
+import errno
 import socket
 import sys
 import threading
@@ -227,6 +228,40 @@ def test_silent_strangers_on_the_loopback_are_not_kept_either(monkeypatch):
         lines[-2].sendall(b"secreT")
         lines[-1].sendall(b"secret")
         assert [lines[at].recv(1) for at in (0, -2, -1)] == [b"", b"", b"!"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "method", "error"),
+    [
+        (socket.socket, "accept", OSError(errno.EMFILE, "Too many open files")),
+        (threading.Thread, "start", RuntimeError("can't start new thread")),
+    ],
+    ids=["files", "threads"],
+)
+def test_a_listener_outlasts_a_shortage(monkeypatch, kind, method, error):
+    def serve(connection):
+        with connection:
+            connection.sendall(b"!")
+
+    def reply():
+        with socket.create_connection((listener.HOST, listener.port), 5) as line:
+            line.sendall(b"secret")
+            with suppress(ConnectionResetError):
+                return line.recv(1)
+
+    def fail(_):
+        has_failed.set()
+        raise error
+
+    has_failed = threading.Event()
+    with closing(wire.LoopbackListener(b"secret", serve)) as listener:
+        assert reply() == b"!"
+        with monkeypatch.context() as patch:
+            patch.setattr(kind, method, fail)
+            with socket.create_connection((listener.HOST, listener.port), 5):
+                assert has_failed.wait(5)
+        assert reply() == b"!"
+    assert not listener._thread.is_alive()
 
 
 def test_a_lone_worker_does_without_a_driver_that_it_cannot_reach():

@@ -4,6 +4,8 @@ package sparkml_gpu;
 import java.io.Serializable;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
+import java.util.Map;
+import java.util.WeakHashMap;
 import java.util.function.Function;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
@@ -20,9 +22,11 @@ public abstract class RowFunction implements Function, Serializable, Cloneable {
   private boolean areFloats;
   private String beforeSize, afterSize, badIndices;
 
-  // Rows are read by a copy that one thread has for itself, since the driver's threads share this.
-  private transient RowFunction reader;
-  private transient Thread owner;
+  // Rows are read by a copy that one thread has for itself, since the driver's threads share this,
+  // and on Spark 3 those that feed a task's Python workers.
+  private transient Map readers;  // by thread
+  private transient RowFunction lastReader;
+  private transient long ownerId;
 
   // The row that was last read.
   private ArrayData entries;
@@ -50,7 +54,8 @@ public abstract class RowFunction implements Function, Serializable, Cloneable {
   public final RowFunction another() {
     try {
       RowFunction copy = (RowFunction) clone();
-      copy.reader = null;
+      copy.readers = null;
+      copy.lastReader = null;
       return copy;
     } catch (CloneNotSupportedException never) {
       throw new AssertionError(never);
@@ -68,14 +73,22 @@ public abstract class RowFunction implements Function, Serializable, Cloneable {
   protected abstract Object result();
 
   final RowFunction reader() {
-    RowFunction last = reader;
-    if (last != null && last.owner == Thread.currentThread()) return last;
-    RowFunction own = another();
-    own.owner = Thread.currentThread();
-    own.indices = new int[0];
-    own.makeRoom();
-    reader = own;
-    return own;
+    RowFunction last = lastReader;
+    Thread thread = Thread.currentThread();
+    return last != null && last.ownerId == thread.getId() ? last : turnTo(thread);
+  }
+
+  private synchronized RowFunction turnTo(Thread thread) {
+    if (readers == null) readers = new WeakHashMap();
+    RowFunction own = (RowFunction) readers.get(thread);
+    if (own == null) {
+      own = another();
+      own.ownerId = thread.getId();
+      own.indices = new int[0];
+      own.makeRoom();
+      readers.put(thread, own);
+    }
+    return lastReader = own;
   }
 
   // The fault of a vector or an array, or null.

@@ -32,6 +32,7 @@ _OTHER_READINGS = (
     "spark.sql.parquet.fieldId.read.enabled",
     "spark.sql.parquet.int96TimestampConversion",
 )
+_ROW_INDEX = "_tmp_metadata_row_index"
 _MOST_FILES = 20_000  # each costs the driver several calls to the JVM
 
 
@@ -100,6 +101,8 @@ def _scan(frame: DataFrame, node: Any, steps: list[Step], most_files: int) -> Sc
     for name in _OTHER_READINGS:
         if _is_on(settings.get(name)):
             raise NotPlainError(f"{name} is on")
+    if relation.dataSchema().getFieldIndex(_ROW_INDEX).isDefined():
+        raise NotPlainError(f"Spark reads the rows' numbers for column '{_ROW_INDEX}'")
     stored, partitioned = _schema(node.requiredSchema()), _schema(relation.partitionSchema())
     if node.output().size() != len(stored) + len(partitioned):
         raise NotPlainError("the plan reads the files' metadata")

@@ -185,6 +185,23 @@ def test_a_few_rows_take_one_stretch_and_leave_nothing_open(model, table, questi
     rig.eventually(lambda: not any(thread.is_alive() for thread in answering))
 
 
+def test_threads_of_one_task_keep_their_lines(model, table, monkeypatch):
+    """Spark 3 feeds each side of a `zip` from a thread of its own."""
+    lines = []
+    serve = noting(driver_scoring._Source.__init__, lambda *_: lines.append(1))
+    monkeypatch.setattr(driver_scoring._Source, "__init__", serve)
+    scored = model.transform(_assembled(table)).select("prediction")
+    pairs = scored.rdd.map(sum).zip(scored.rdd.map(sum)).collect()
+    assert len(lines) <= 2 * scored.rdd.getNumPartitions()
+    assert pairs == [2 * tuple(row) for row in scored.collect()]
+
+
+def test_a_stored_column_may_have_the_name_of_sparks_row_index(spark, model, table, tmp_path):
+    named = table.withColumn("_tmp_metadata_row_index", -F.col("id"))
+    named.write.parquet(path := str(tmp_path / "named"))
+    assert not _is_looked_up(model, _assembled(spark.read.parquet(path)))
+
+
 def test_the_driver_keeps_a_model_as_long_as_its_result(spark, model, table, monkeypatch):
     given = []
     serve = noting(callbacks.serve, lambda _, callee, __: given.append(weakref.ref(callee)))
