@@ -118,7 +118,7 @@ def _positions(values: HostArray, known: HostArray) -> HostArray:
     """Of each value among the known ones, or -1. NaN is none of them."""
     order = np.append(np.argsort(known), -1)
     found = order[np.searchsorted(known[order[:-1]], values)]
-    return np.where(np.append(known, np.nan)[found] == values, found, -1)
+    return np.where(np.append(known, [np.nan])[found] == values, found, -1)
 
 
 def _vector_indexer(stage: Saved) -> list[Step]:

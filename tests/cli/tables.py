@@ -21,7 +21,7 @@ def sales(n_rows=300):
     return {
         "shop": shop.tolist(),
         "unit.price": [None if i % 9 == 0 else each for i, each in enumerate(price.tolist())],
-        "day": (np.datetime64("2024-01-01") + rng.integers(0, 90, n_rows)).tolist(),
+        "day": (np.datetime64("2024-01-01") + rng.integers(0, 90, n_rows).astype("m8[D]")).tolist(),
         "sold": np.where((shop == "north") | (price < 10), "yes", "no").tolist(),
     }
 

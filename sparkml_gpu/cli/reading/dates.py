@@ -124,7 +124,7 @@ def _parse(values: pa.Array, form: str) -> Moments:
     month = number(text("month"), np.asarray(named.fill_null(0)) + 1)
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     day = number(text("day"), number(text("ordinal"), 1))
-    days = months.astype("datetime64[D]") + (day - 1)
+    days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     period = "datetime64[Y]" if "ordinal" in parts else "datetime64[M]"
     valid &= (year > 0) & (month >= 1) & (month <= 12)
     valid &= days.astype(period) == months.astype(period)

@@ -57,7 +57,7 @@ def rank_forest(forest: Forest, n_features: int) -> RankedForest | None:
     ranks = np.column_stack([positions.ravel() - table_starts[features], also_left])
     return RankedForest(
         Layout(layout, layout, range(n_features)),
-        np.searchsorted(splits, np.append(forest.roots, len(forest.features))),
+        np.searchsorted(splits, np.append(forest.roots, [len(forest.features)])),
         np.column_stack([splits - roots, forest.left_children[splits] - roots]).astype(np.uint8),
         features,
         ranks.astype(np.min_scalar_type(missing.max())),

@@ -98,7 +98,7 @@ def _indexed(old: Features, new: Features) -> set[int]:
 
 
 def _bins(model: Ensemble, feature: int, codes: HostArray) -> HostArray:
-    table = np.append(model.category_bins[feature], _MISSING_WAY)
+    table = np.append(model.category_bins[feature], [_MISSING_WAY])
     return np.asarray(table[np.minimum(codes, len(table) - 1)])
 
 

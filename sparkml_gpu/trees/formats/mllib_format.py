@@ -223,7 +223,7 @@ def _level_order(ids: HostArray, children: HostArray) -> HostArray:
     splits = children[:, 0] >= 0
     _require(
         np.array_equal(ids, np.arange(len(ids)))
-        and np.array_equal(np.sort(np.append(children[splits], 0)), ids)
+        and np.array_equal(np.sort(np.append(children[splits], [0])), ids)
         and (children[splits] > ids[splits, None]).all(),
         "its nodes do not form a tree",
     )

@@ -86,7 +86,9 @@ def _ensemble(learner: Any, features: Features, flags: int, rounds: int | None) 
     require(booster["trees"], "it has no trees")
     width = max(int(tree["tree_param"].get("size_leaf_vector", 1)) for tree in booster["trees"])
     require(width <= 1, "its leaves are vectors (multi_strategy is multi_output_tree)")
-    weights = learner["gradient_booster"].get("weight_drop") or [1.0] * len(booster["trees"])
+    # XGBoost 3.2 keeps the weights of dropout beside the model, and 3.4 in it.
+    weights = booster.get("weight_drop") or learner["gradient_booster"].get("weight_drop")
+    weights = weights or [1.0] * len(booster["trees"])
     by_output: dict[int, list[tuple[Any, float, int]]] = {k: [] for k in range(n_outputs)}
     for tree, weight, output in zip(booster["trees"], weights, booster["tree_info"], strict=True):
         require(output in by_output, f"a tree adds to output {output} of {n_outputs}")

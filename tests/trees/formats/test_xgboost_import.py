@@ -95,6 +95,22 @@ def test_predictions_contributions_and_the_way_back(params, loss, parameter):
         np.testing.assert_allclose(model.predict_array(rows, "contributions"), theirs, **CLOSE)
 
 
+@pytest.mark.parametrize("release", ["3.2", "3.4"])
+def test_dropouts_weights_are_found_where_each_release_puts_them(release):
+    booster = booster_for({"booster": "dart", "rate_drop": 0.5}, categorical=True)
+    saved = json.loads(text_of(booster))
+    outer = saved["learner"]["gradient_booster"]
+    model = outer.get("gbtree", outer)["model"]
+    weights = {"weight_drop": model.pop("weight_drop", None) or outer["weight_drop"]}
+    assert min(weights["weight_drop"]) < 1
+    saved["learner"]["gradient_booster"] = {
+        "3.2": {"name": "dart", "gbtree": {"name": "gbtree", "model": model}} | weights,
+        "3.4": {"name": "gbtree", "model": model | weights},
+    }[release]
+    found = from_xgboost_json(json.dumps(saved)).predict_array(X)
+    np.testing.assert_allclose(found, booster.predict(matrix(X, categorical=True)), **CLOSE)
+
+
 @pytest.mark.parametrize(
     "params", [{"objective": "binary:logitraw"}, {"objective": "multi:softmax", "num_class": 3}]
 )
