@@ -3,7 +3,7 @@
 import functools
 import logging
 import threading
-import zipfile
+from contextlib import closing
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -41,11 +41,7 @@ def provide(spark: SparkSession, name: str) -> bool:
         if _compiler(name) is None:
             return False
         path = Path(scratch_folder(spark), f"{_PACKAGE}-{name}.jar")
-        with zipfile.ZipFile(path, "w") as jar:
-            for each in _with_bases(name):
-                codes = _compiler(each).getBytecodes()
-                for own in codes.keySet().toArray():  # Py4J's iterators end with a costly error
-                    jar.writestr(f"{own.replace('.', '/')}.class", codes.get(own))
+        _write_jar(path, name)
         context._jsc.addJar(_address(spark, path))
         _sent[context].add(name)
     return True
@@ -59,6 +55,20 @@ def new(name: str, *arguments: Any) -> Any:
         given[at] = argument
     kind = _compiler(name).getClassLoader().loadClass(f"{_PACKAGE}.{name}")
     return kind.getConstructors()[0].newInstance(given)
+
+
+def _write_jar(path: Path, name: str) -> None:
+    """In the JVM, since an answer of over 8 KB to Python waits 40 ms for TCP's acknowledgement."""
+    gateway: Any = pyspark.SparkContext._gateway
+    io, archives = gateway.jvm.java.io, gateway.jvm.java.util.zip
+    entry = archives.ZipEntry
+    with closing(archives.ZipOutputStream(io.FileOutputStream(str(path)))) as jar:
+        buffered = io.BufferedOutputStream(jar)
+        for each in _with_bases(name):
+            for compiled in _compiler(each).getClassFiles():
+                jar.putNextEntry(entry(f"{compiled.getThisClassName().replace('.', '/')}.class"))
+                compiled.store(buffered)
+                buffered.flush()
 
 
 def _address(spark: SparkSession, jar: Path) -> str:
