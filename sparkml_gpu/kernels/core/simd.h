@@ -45,7 +45,7 @@ auto vectorised(const Loop& loop) {
 // The same for a loop with vector types of its own, which gets their best size as a constant.
 template <typename Loop>
 void with_vector_bytes(const Loop& loop) {
-#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
+#ifdef __x86_64__
   if (instruction_set() == AVX512) return with_avx512([=] { loop(Constant<64>()); });
   if (instruction_set() == AVX2) return with_avx2([=] { loop(Constant<32>()); });
 #endif

@@ -93,18 +93,11 @@ void screen_tile(const Screen& screen, const Value* rows, i64 n_rows, float* til
 // `tile` has room for WIDEST_TILE rows.
 template <typename Value>
 void screen_rows(const Screen& screen, const Value* rows, i64 n_rows, float* tile, i32* labels) {
-  const auto in_tiles = [=](auto lanes) {
-    return [=] {
-      constexpr int LANES = decltype(lanes)::value;
-      for (i64 row = 0; row < n_rows; row += 2 * LANES) {
-        screen_tile<LANES>(screen, rows + row * screen.pivot.size(),
-                           std::min<i64>(2 * LANES, n_rows - row), tile, labels + row);
-      }
-    };
-  };
-#ifdef __x86_64__
-  if (instruction_set() == AVX512) return with_avx512(in_tiles(std::integral_constant<int, 16>()));
-  if (instruction_set() == AVX2) return with_avx2(in_tiles(std::integral_constant<int, 8>()));
-#endif
-  in_tiles(std::integral_constant<int, 4>())();
+  with_vector_bytes([=](auto bytes) {
+    constexpr int LANES = bytes() / sizeof(float);
+    for (i64 row = 0; row < n_rows; row += 2 * LANES) {
+      screen_tile<LANES>(screen, rows + row * screen.pivot.size(),
+                         std::min<i64>(2 * LANES, n_rows - row), tile, labels + row);
+    }
+  });
 }
