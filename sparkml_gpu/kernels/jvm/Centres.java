@@ -25,25 +25,24 @@ public final class Centres extends RowFunction {
     values = new double[width];
   }
 
-  protected String read(Object row) {
-    String fault = super.read(row);
-    if (fault != null) return fault;
+  protected void read(Object row) {
+    super.read(row);
     copyValues(values);
     isFull = nEntries == width;
     for (int i = 0; i < nEntries; i++) {
       double size = Math.abs(values[i]);
-      if (!(size <= limit)) return notFinite;
+      if (!(size <= limit)) refuse(notFinite);
       if (size == 0) isFull = false;
     }
     if (units != null) {
       for (int i = 0; i < nEntries; i++) divide(i, units[isSparse ? indices[i] : i]);
     }
-    if (noLength == null) return null;
+    if (noLength == null) return;
     double squares = 0;
     for (int i = 0; i < nEntries; i++) squares += values[i] * values[i];
     double length = Math.sqrt(squares);
     for (int i = 0; i < nEntries; i++) divide(i, length);
-    return length == 0 ? noLength : null;
+    if (length == 0) refuse(noLength);
   }
 
   private void divide(int entry, double unit) {

@@ -33,7 +33,6 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
   private Socket line;  // to spark/stages/trees/driver_scoring.py
   private Map allFiles;  // soft references, by stage and path
   private Map ownFiles;  // by path
-  private String fault;
 
   private UTF8String path;
   private long top;  // the first row of `block`
@@ -48,8 +47,7 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
     lease = new Lease(holder);
   }
 
-  protected String read(Object given) {
-    if (fault != null) return fault;
+  protected void read(Object given) {
     InternalRow place = (InternalRow) given;
     UTF8String file = place.getUTF8String(PATH);
     long row = place.getLong(ROW);
@@ -59,12 +57,9 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
       }
       first = (int) (row - top) * nOutputs;
       if (Double.isNaN(block[first])) ask("check", place.getLong(BYTES), row);
-    } catch (Refusal refusal) {
-      fault = refusal.getMessage();
     } catch (IOException broken) {
       throw new UncheckedIOException("The driver's Python stopped answering.", broken);
     }
-    return fault;
   }
 
   protected void findMargins() {
@@ -85,7 +80,7 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
 
   // A stage wants each stretch once, unless Spark has moved a subquery's join before this step.
   // Then each task, or even each row, would take a pass, so the file's margins are kept.
-  private void moveTo(UTF8String file, long size, long row) throws Refusal, IOException {
+  private void moveTo(UTF8String file, long size, long row) throws IOException {
     if (line == null) open();
     path = file;
     StageFile shared = stageFile();
@@ -114,7 +109,7 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
     return found;
   }
 
-  private double[] wholeFile(long size) throws Refusal, IOException {
+  private double[] wholeFile(long size) throws IOException {
     double[] whole = new double[ints(ask("count", size, 0L))[0] * nOutputs];
     for (int end = 0; end < whole.length;) {
       TaskContext.get().killTaskIfInterrupted();
@@ -133,7 +128,7 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
     TaskContext.get().addTaskCompletionListener(this);
   }
 
-  private byte[] ask(String question, long size, long row) throws Refusal, IOException {
+  private byte[] ask(String question, long size, long row) throws IOException {
     byte[] text = (question + " " + row + " " + size + " " + path).getBytes(StandardCharsets.UTF_8);
     line.getOutputStream().write(
         ByteBuffer.allocate(4 + text.length).putInt(text.length).put(text).array());
@@ -141,7 +136,7 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
     int length = replies.readInt();
     byte[] reply = new byte[Math.abs(length)];
     replies.readFully(reply);
-    if (length < 0) throw new Refusal(new String(reply, StandardCharsets.UTF_8));
+    if (length < 0) refuse(new String(reply, StandardCharsets.UTF_8));
     return reply;
   }
 
@@ -173,11 +168,5 @@ public final class DriverMargins extends Scores implements TaskCompletionListene
   private static final class StageFile {
     final Set servedEnds = new HashSet();  // of stretches
     volatile double[] margins;  // of all rows, or null
-  }
-
-  private static final class Refusal extends Exception {
-    Refusal(String message) {
-      super(message);
-    }
   }
 }

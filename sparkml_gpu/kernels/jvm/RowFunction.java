@@ -8,10 +8,12 @@ import java.util.Map;
 import java.util.WeakHashMap;
 import java.util.function.Function;
 import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.expressions.Literal;
+import org.apache.spark.sql.catalyst.expressions.RaiseError;
 import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
 import org.apache.spark.sql.catalyst.util.ArrayData;
+import org.apache.spark.sql.types.DataTypes;
 import org.apache.spark.unsafe.Platform;
-import org.apache.spark.unsafe.types.UTF8String;
 
 public abstract class RowFunction implements Function, Serializable, Cloneable {
   // A vector's fields. Janino reads only the public constants of a class that it has loaded.
@@ -44,10 +46,11 @@ public abstract class RowFunction implements Function, Serializable, Cloneable {
     this.badIndices = badIndices;
   }
 
-  // Null for a bad row. As the rows of Spark's own readers, a result holds until the next call.
+  // As the rows of Spark's own readers, a result holds until the next call.
   public final Object apply(Object row) {
     RowFunction own = reader();
-    return own.read(row) == null ? own.result() : null;
+    own.read(row);
+    return own.result();
   }
 
   // One with the same numbers, whose calls leave the results of this one alone.
@@ -62,17 +65,12 @@ public abstract class RowFunction implements Function, Serializable, Cloneable {
     }
   }
 
-  // Gives the message for a bad row.
-  public final Function faults() {
-    return new Faults(this);
-  }
-
   // Makes all that reading a row and finding its result write to.
   protected abstract void makeRoom();
 
   protected abstract Object result();
 
-  final RowFunction reader() {
+  private RowFunction reader() {
     RowFunction last = lastReader;
     Thread thread = Thread.currentThread();
     return last != null && last.ownerId == thread.getId() ? last : turnTo(thread);
@@ -91,16 +89,21 @@ public abstract class RowFunction implements Function, Serializable, Cloneable {
     return lastReader = own;
   }
 
-  // The fault of a vector or an array, or null.
-  protected String read(Object row) {
+  // Takes a vector or an array.
+  protected void read(Object row) {
     InternalRow vector = row instanceof InternalRow ? (InternalRow) row : null;
     entries = vector == null ? (ArrayData) row : vector.getArray(VALUES);
     isSparse = vector != null && vector.getByte(TYPE) == SPARSE;
     mayHaveNulls = vector == null;
     nEntries = entries.numElements();
     int size = isSparse ? vector.getInt(SIZE) : nEntries;
-    if (size != width) return beforeSize + size + afterSize;
-    return isSparse ? readIndices(vector.getArray(INDICES)) : null;
+    if (size != width) refuse(beforeSize + size + afterSize);
+    if (isSparse) readIndices(vector.getArray(INDICES));
+  }
+
+  // Throws what SQL's `raise_error` does in this Spark.
+  protected static void refuse(String message) {
+    new RaiseError(Literal.create(message, DataTypes.StringType)).eval(null);
   }
 
   protected final double value(int entry) {
@@ -120,14 +123,13 @@ public abstract class RowFunction implements Function, Serializable, Cloneable {
     }
   }
 
-  private String readIndices(ArrayData given) {
-    if (given == null || given.numElements() != nEntries) return badIndices;
+  private void readIndices(ArrayData given) {
+    if (given == null || given.numElements() != nEntries) refuse(badIndices);
     if (indices.length < nEntries) indices = new int[nEntries];
     for (int i = 0, last = -1; i < nEntries; last = indices[i++]) {
       indices[i] = given.getInt(i);
-      if (indices[i] <= last || indices[i] >= width) return badIndices;
+      if (indices[i] <= last || indices[i] >= width) refuse(badIndices);
     }
-    return null;
   }
 
   // Arrays come from Python as bytes, which cross in one call.
@@ -151,17 +153,5 @@ public abstract class RowFunction implements Function, Serializable, Cloneable {
 
   private static ByteBuffer buffer(byte[] bytes) {
     return ByteBuffer.wrap(bytes).order(ByteOrder.nativeOrder());
-  }
-
-  private static final class Faults implements Function, Serializable {
-    private final RowFunction function;
-
-    Faults(RowFunction function) {
-      this.function = function;
-    }
-
-    public Object apply(Object row) {
-      return UTF8String.fromString(function.reader().read(row));
-    }
   }
 }

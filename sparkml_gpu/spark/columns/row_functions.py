@@ -15,7 +15,7 @@ from sparkml_gpu.spark.columns.results import Result
 from sparkml_gpu.spark.columns.selections import is_bridge_forced
 from sparkml_gpu.spark.session import jvm_classes
 from sparkml_gpu.spark.session.assemblers import find_cells
-from sparkml_gpu.spark.session.jvm_calls import call, constant
+from sparkml_gpu.spark.session.jvm_calls import as_costly, call, constant
 from sparkml_gpu.training.features import Features
 
 _FUNCTION = "java.util.function.Function"
@@ -44,7 +44,7 @@ class _Rows(NamedTuple):
 
 class _Made(NamedTuple):
     function: Any  # in the JVM
-    failure: Column  # for a bad row
+    failure: Column  # for a null row
     twin: twins.Twin
 
 
@@ -65,18 +65,19 @@ def transform(
     made = twins.kept(function.owner, settings, lambda: _make(function, rows, features.column))
     twin = made.twin
     if function.value.fields:  # an object reuses its row, and a query may have several transforms
-        own = _call(made.function.another(), function.value, rows.name, made.failure)
+        own = _checked(made.function.another(), function.value, rows.name, made.failure)
         twin = twin._replace(value=own)
     scored = twins.transform(rows.frame, twin, results)
     return scored if rows.frame is frame else scored.drop(rows.name)
 
 
-def of_column(
-    frame: DataFrame, row: Column, made: Any, value: Value, results: Sequence[Result]
+def of_places(
+    frame: DataFrame, place: Sequence[Column], made: Any, value: Value, results: Sequence[Result]
 ) -> DataFrame:
-    """For a new object, whose rows are not the features."""
-    twin = _with_twin(made, value, _ROWS, "").twin
-    return twins.transform(frame.withColumn(_ROWS, row), twin, results).drop(_ROWS)
+    """For a new object that looks its rows up, by the columns of `row_places`."""
+    path, size, row = place
+    found = _call(made, value, functions.struct(path, as_costly(size, "long"), row))
+    return twins.with_fields(frame, found, value.fields, results)
 
 
 def as_bytes(kind: type, *arrays: HostArray) -> list[bytes]:
@@ -102,17 +103,15 @@ def _make(function: RowFunction, rows: _Rows, shown: str) -> _Made:
     faults = *checks.around_size(shown, function.width), checks.bad_indices(shown)
     made.setRows(function.width, rows.are_floats, *faults)
     function.fill(made)
-    return _with_twin(made, function.value, rows.name, str(null_row(shown)))
+    failure = functions.raise_error(as_costly(functions.lit(str(null_row(shown))), "string"))
+    results = [twins.value()[field] for field in function.value.fields]
+    found = _checked(made, function.value, rows.name, failure)
+    return _Made(made, failure, twins.Twin(found, results))
 
 
-def _with_twin(made: Any, value: Value, rows: str, if_null: str) -> _Made:
-    fault = call(constant(made.faults(), _FUNCTION), "apply", "string", bridge.column(rows))
-    # Spark counts a join as costly, and so copies no expression that has one into a filter.
-    failure = functions.raise_error(functions.array_join(functions.array(fault), "", if_null))
-    results = [twins.value()[field] for field in value.fields]
-    return _Made(made, failure, twins.Twin(_call(made, value, rows, failure), results))
+def _checked(made: Any, value: Value, rows: str, failure: Column) -> Column:
+    return functions.coalesce(_call(made, value, bridge.column(rows)), failure)
 
 
-def _call(made: Any, value: Value, rows: str, failure: Column) -> Column:
-    found = call(constant(made, _FUNCTION), "apply", value.kind, bridge.column(rows))
-    return functions.coalesce(found, failure)
+def _call(made: Any, value: Value, row: Column) -> Column:
+    return call(constant(made, _FUNCTION), "apply", value.kind, row)

@@ -51,14 +51,24 @@ def kept(owner: object, settings: Hashable, make: Callable[[], T]) -> T:
 def transform(frame: DataFrame, twin: Twin, results: Sequence[Result]) -> DataFrame:
     """The value is computed once for a row, whatever the query. Unnamed results are left out."""
     bridge.require_new_columns(frame, [result.name for result in results if result.name])
-
-    def wanted(columns: Sequence[Column]) -> list[Column]:
-        return [named(*pair) for pair in zip(columns, results, strict=True) if pair[1].name]
-
     is_fenced = compat.copies_costly_steps_into_filters(frame.sparkSession)
     if not (is_fenced or twin.results):
-        return frame.select("*", *wanted([twin.value]))
+        return frame.select("*", *_named([twin.value], results))
     found = frame.withColumn(_UNFENCED if is_fenced else _VALUE, twin.value)
     if is_fenced:  # not around the expression, whose terms would then share nothing
         found = fences.with_column_once(found, _VALUE, bridge.column(_UNFENCED))
-    return found.select("*", *wanted(twin.results or [value()])).drop(_VALUE, _UNFENCED)
+    return found.select("*", *_named(twin.results or [value()], results)).drop(_VALUE, _UNFENCED)
+
+
+def with_fields(
+    frame: DataFrame, quick: Column, fields: Sequence[str], results: Sequence[Result]
+) -> DataFrame:
+    """For a value that may be computed again for each field, which takes fewer steps to plan."""
+    if not fields or compat.copies_costly_steps_into_filters(frame.sparkSession):
+        return transform(frame, Twin(quick, [value()[field] for field in fields]), results)
+    bridge.require_new_columns(frame, [result.name for result in results if result.name])
+    return frame.select("*", *_named([quick[field] for field in fields], results))
+
+
+def _named(columns: Sequence[Column], results: Sequence[Result]) -> list[Column]:
+    return [named(*pair) for pair in zip(columns, results, strict=True) if pair[1].name]

@@ -24,7 +24,7 @@ _CONVERTER = "org.apache.spark.sql.classic.ExpressionUtils"
 def are_possible() -> bool:
     """A vendor's Spark may have changed these classes, or hide them."""
     try:
-        as_object(_wrapped(functions.lit(None)))
+        as_object(_wrapped(as_costly(functions.lit(0), "integer")))
     except (Py4JError, TypeError):
         return False
     return True
@@ -41,6 +41,17 @@ def call(target: Column, method: str, result: str | DataType, *arguments: Column
     given = _sequence(*map(_expression, arguments))
     kind = _type(result) if isinstance(result, str) else _parsed(result.json())
     return _column(invoke(_expression(target), method, kind, given, _sequence(), True, True, True))
+
+
+def as_costly(column: Column, kind: str) -> Column:
+    """The same values, of a simple type and never null, by way of a UDF.
+
+    Spark copies no expression that has one into a filter, where it would be computed again and
+    could meet rows that another condition drops. A UDF of the public API takes longer to send.
+    """
+    none, given = _find("scala.Option").empty(), _sequence(_expression(column))
+    udf = _find(EXPRESSIONS + "ScalaUDF")
+    return _column(udf(_same(), _type(kind), given, _sequence(), none, none, False, True))
 
 
 def as_object(vector: Column) -> Column:
@@ -70,7 +81,11 @@ def _wrapped(fields: Column) -> Column:
 
 @functools.cache
 def _identity() -> Column:
-    return constant(getattr(_find("scala.Predef"), "$conforms")(), FUNCTION)
+    return constant(_same(), FUNCTION)
+
+
+def _same() -> Any:
+    return getattr(_find("scala.Predef"), "$conforms")()
 
 
 @functools.cache

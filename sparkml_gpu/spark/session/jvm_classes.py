@@ -86,10 +86,12 @@ def _compiler(name: str) -> Any:
     """One that holds the class, or None."""
     gateway: Any = pyspark.SparkContext._gateway
     source = resources.files("sparkml_gpu.kernels") / "jvm" / f"{name}.java"
+    if name in _BASES and _compiler(_BASES[name]) is None:
+        return None
     try:
         compiler = getattr(gateway.jvm, "org.codehaus.janino.SimpleCompiler")()
-        if name in _BASES and (base := _compiler(_BASES[name])):
-            compiler.setParentClassLoader(base.getClassLoader())
+        if name in _BASES:
+            compiler.setParentClassLoader(_compiler(_BASES[name]).getClassLoader())
         compiler.cook(source.read_text())
     except (Py4JError, TypeError) as error:
         _log.warning("This Spark did not compile %s, so a slower way is taken: %s", name, error)

@@ -2,7 +2,7 @@
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, functions
+from pyspark.sql import Column, DataFrame
 
 from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.spark.session import catalyst, classic
@@ -13,7 +13,7 @@ _FEWEST_BYTES = 16 << 20  # of the files; below it, planning costs more than it 
 _MOST_FILES = 500  # `transform` opens each
 
 
-def column(frame: DataFrame) -> Column:
+def columns(frame: DataFrame) -> list[Column]:
     """Each row's place, or `NotPlainError`."""
     if not classic.is_classic(frame) or not classic.is_local(frame.sparkSession):
         raise NotPlainError("the tasks are not in the driver's JVM")
@@ -27,9 +27,7 @@ def column(frame: DataFrame) -> Column:
         if not plan.subqueriesAll().isEmpty():  # which may become a join
             raise NotPlainError("the plan has a subquery")
         metadata = Column(frame._jdf.metadataColumn("_metadata"))
-        return functions.struct(
-            *(metadata[name] for name in ("file_path", "file_size", "row_index"))
-        )
+        return [metadata[name] for name in ("file_path", "file_size", "row_index")]
     except (Py4JError, PySparkException) as error:
         raise NotPlainError("the plan hides the places of its rows") from error
 

@@ -19,7 +19,7 @@ from pyspark.sql import functions as F
 
 from sparkml_gpu.classification import BoostedTreesClassifier, RandomForestClassifier
 from sparkml_gpu.regression import BoostedTreesRegressor
-from sparkml_gpu.spark.session import callbacks, row_places
+from sparkml_gpu.spark.session import callbacks, compat, row_places
 from sparkml_gpu.spark.stages.trees import driver_scoring
 from sparkml_gpu.training.direct import files
 from tests.cluster import rig
@@ -282,6 +282,37 @@ def test_the_assembler_refuses_a_null_only_in_a_row_that_the_query_has(model, ta
         for each in (gappy, _assembled(table))
     )
     assert found == wanted != []
+
+
+@pytest.mark.parametrize("spares_filters", ["true", "false"])
+def test_a_filter_on_results_never_meets_rows_that_another_drops(
+    spark, model, table, spares_filters
+):
+    """Within one filter, Spark tests for nulls last."""
+    gappy, is_whole = ["gappy", *NAMES[1:]], F.col("gappy").isNotNull()
+    wanted = model.transform(_assembled(table.where("x2 <= 1"))).select("id", "prediction")
+    wanted = sorted(row.id for row in wanted.collect() if row.prediction == 1)
+    with settings_of(spark, {compat._SINGLE_EVALUATION: spares_filters}):
+        for scored in (
+            model.transform(_assembled(table.where(is_whole), gappy)),
+            model.transform(_assembled(table, gappy)).where(is_whole),
+        ):
+            found = scored.where("prediction = 1").select("id")
+            assert "row_index" in found._jdf.queryExecution().executedPlan().toString()
+            assert sorted(row.id for row in found.collect()) == wanted != []
+
+
+@pytest.mark.parametrize("shares_terms", ["true", "false"])
+def test_results_can_be_sorted_and_grouped(spark, model, table, shares_terms):
+    """Spark may merge the scoring into an aggregate, after a sort of the rows."""
+
+    def summary(frame):
+        groups = model.transform(frame).groupBy(F.hash("id") % 50, "prediction")
+        picked = F.max_by("probability", "id"), F.min_by("rawPrediction", "id")
+        return sorted(groups.agg(*picked).collect())
+
+    with settings_of(spark, {"spark.sql.subexpressionElimination.enabled": shares_terms}):
+        assert summary(_assembled(table)) == summary(_assembled(table.localCheckpoint()))
 
 
 def test_a_file_that_arrow_can_no_longer_read_is_named(spark, model, tmp_path):

@@ -58,9 +58,9 @@ def _assert_same_rows(estimator, frame, rng):
         cells = sent.frame.select(*sent.packed)._collect_as_arrow()
         assert _counted(sent.unpack(cells)) == wanted
     with patch.object(row_places, "_FEWEST_BYTES", 0), suppress(NotPlainError):
-        places = frame.select(row_places.column(frame))
+        places = frame.select(*row_places.columns(frame))
         lookup = row_places.lookup(selection.plain(), may_narrow=True)
-        found = (Cursor(lookup, uri, size).stretch(row) for ((uri, size, row),) in places.collect())
+        found = (Cursor(lookup, uri, size).stretch(row) for uri, size, row in places.collect())
         assert _counted(batch[:1] for batch, is_sound in found if is_sound[0]) == wanted
     size, threads = map(int, rng.integers(1, 6, 2))
     try:

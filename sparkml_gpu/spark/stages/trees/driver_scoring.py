@@ -39,7 +39,7 @@ def transform(
     if rows.frame.is_cached or is_bridge_forced(spark):
         return None
     try:
-        place = row_places.column(rows.frame)
+        place = row_places.columns(rows.frame)
         lookup = row_places.lookup(rows.plain(), rows.may_narrow)
     except NotPlainError:
         return None
@@ -48,7 +48,7 @@ def transform(
     made = jvm_classes.new(_CLASS)
     callbacks.serve(spark, partial(_Source, lookup, Scorer(model, CpuDevice())), made)
     jvm_scoring.set_link(model, thresholds, made)
-    return row_functions.of_column(rows.frame, place, made, jvm_scoring.value_of(model), results)
+    return row_functions.of_places(rows.frame, place, made, jvm_scoring.value_of(model), results)
 
 
 @dataclass

@@ -13,8 +13,12 @@ from tests.support.frames import frame_of
 from tests.support.tables import awkward
 
 
+def plan_of(frame):
+    return frame._jdf.queryExecution().executedPlan().toString()
+
+
 def in_python(frame):
-    return "Python" in frame._jdf.queryExecution().executedPlan().toString()
+    return "Python" in plan_of(frame)
 
 
 def column_of(rows, name):
@@ -82,7 +86,8 @@ def test_arrays_raw_columns_and_an_assemblers_cells(spark, kind, depth):
         assert not in_python(scored)
         found = column_of(scored.select("prediction").collect(), "prediction")
         np.testing.assert_array_equal(found, model.predict_array(x))
-    assert "UDF" not in scored.select("prediction")._jdf.queryExecution().executedPlan().toString()
+    assert "UDF(struct" not in plan_of(scored.select("prediction"))
+    assert plan_of(scored.where("prediction > 0")).count("sparkml_gpu.Trees") == 1
 
 
 def test_bad_rows_are_named_and_other_outputs_make_the_trip(spark):
