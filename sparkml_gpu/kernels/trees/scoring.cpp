@@ -5,7 +5,7 @@
 namespace {
 
 constexpr i64 WALKED_ROWS = 64;  // take one level together, so that their loads overlap
-constexpr i64 RANKED_ROWS = 1024;
+constexpr i64 RANKED_ROWS = 1024, JOINED_TREES = 4;
 
 template <bool DENSE, typename Value>
 void walk_tile(const Forest& forest, const Splits splits, const RawRows<Value>& given, i64 top,
@@ -66,26 +66,42 @@ struct RankedSplits {
   }
 };
 
+// For trees that add to the same outputs, so that a row's sum stays in a register.
+template <int TREES, typename Rank>
+void add_trees(const LaneSplit<Rank>* splits, const i64* starts, const Forest& forest, i64 first,
+               i64 top, i64 height, double* sums) {
+  alignas(64) Rank at[TREES][RANKED_ROWS] = {};
+  for (i64 i = 0, tree = first; i < TREES; ++i, ++tree) {
+    descend(splits + starts[tree], starts[tree + 1] - starts[tree], top, height, at[i]);
+  }
+  for (i64 k = 0, width = forest.leaf_width(); k < width; ++k) {
+    double* own = sums + (forest.outputs[first] + k) * height;
+    const double* values[TREES];
+    for (int i = 0; i < TREES; ++i) values[i] = forest.values[forest.roots[first + i]].data + k;
+    for (i64 row = 0; row < height; ++row) {
+      double sum = own[row];
+      for (int i = 0; i < TREES; ++i) sum += values[i][at[i][row] * width];
+      own[row] = sum;
+    }
+  }
+}
+
 template <typename Rank>
 void score_tile(const LaneSplit<Rank>* splits, Array<const i64> starts, const Forest& forest,
                 i64 top, i64 height, Array<double, 2> margins) {
-  const i64 width = forest.leaf_width(), n_outputs = margins.shape[1];
+  const i64 n_outputs = margins.shape[1];
   const auto sums = scratch<double>(n_outputs * height);
   for (i64 i = 0; i < height; ++i) {
     for (i64 output = 0; output < n_outputs; ++output) {
       sums[output * height + i] = margins[top + i][output];
     }
   }
-  for (i64 tree = 0; tree < forest.n_trees(); ++tree) {
-    if (tree % 1024 == 1023) check_interrupt();
-    alignas(64) Rank at[RANKED_ROWS] = {};
-    descend(splits + starts[tree], starts[tree + 1] - starts[tree], top, height, at);
-    for (i64 k = 0; k < width; ++k) {
-      double* own = &sums[(forest.outputs[tree] + k) * height];
-      const double* values = forest.values[forest.roots[tree]].data + k;
-#pragma GCC unroll 4
-      for (i64 i = 0; i < height; ++i) own[i] += values[at[i] * width];
-    }
+  const bool may_join = forest.leaf_width() == n_outputs;
+  for (i64 tree = 0, size; tree < forest.n_trees(); tree += size) {
+    if (tree % 1024 == 1020) check_interrupt();
+    size = may_join && tree + JOINED_TREES <= forest.n_trees() ? JOINED_TREES : 1;
+    const auto add = size == 1 ? add_trees<1, Rank> : add_trees<JOINED_TREES, Rank>;
+    add(splits, starts.data, forest, tree, top, height, sums.get());
   }
   for (i64 i = 0; i < height; ++i) {
     for (i64 output = 0; output < n_outputs; ++output) {
