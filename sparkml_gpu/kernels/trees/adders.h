@@ -121,7 +121,7 @@ class DenseAdder {
       if (n_tiles % 256 == 0) check_interrupt();
       tile_.height = std::min(TILE_ROWS, i64(end - top));
       gather(top, pairs, data_or_null(summand.row_planes), n_used);
-      const Pair more = may_pack ? pack() : HALVES.limits();
+      const Pair more = may_pack ? HALVES.pack(tile_.pairs, tile_.height, tile_.packed) : HALVES.limits();
       const bool packs = HALVES.holds(4 * more);
       const i64 widest = packs ? PER_WORD : 4, n_passes = (n_lanes_ + widest - 1) / widest;
       const u32* next = top + tile_.height;
@@ -210,21 +210,6 @@ class DenseAdder {
       tile_.planes[i] = row_planes[rows[i]];
       require(i64(tile_.planes[i]) < n_used);
     }
-  }
-
-  // Returns the tile's two sums of magnitudes, or more where they are too large to be packed.
-  Pair pack() {
-    return vectorised([&] {
-      const u64* amounts = reinterpret_cast<const u64*>(tile_.pairs);
-      u64 firsts = 0, seconds = 0, all_bits = 0;
-      for (i64 i = 0, height = tile_.height; i < height; ++i) {
-        const u64 one = amounts[2 * i], other = amounts[2 * i + 1];
-        tile_.packed[i] = HALVES.word(one, other);
-        firsts += magnitude(one), seconds += magnitude(other);
-        all_bits |= magnitude(one) | magnitude(other);
-      }
-      return HALVES.holds(Pair{all_bits, all_bits}) ? Pair{firsts, seconds} : HALVES.limits();
-    });
   }
 
   void unpack(Target target, i64 n_used) {

@@ -92,7 +92,9 @@ void build_by_labels(Threads threads, DenseBins<const u8> bins, Span span,
     list_rows(threads, labels, nodes, rows);
     return build_histograms(threads, bins, span, summands, rows, nodes, allowed, histograms);
   }
-  std::fill(histograms.begin(), histograms.end(), 0);
+  threads.spread(histograms.size(), grain(), [&](i64 start, i64 stop, i64) {
+    std::fill(histograms.data + start, histograms.data + stop, 0);
+  });
   for (size_t i = 0; i < summands.size(); ++i) {
     sweep(threads, bins, span, summands[i], packings[i], labels, nodes, histograms);
   }

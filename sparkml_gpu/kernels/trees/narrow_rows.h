@@ -67,6 +67,9 @@ class NarrowRows {
 
   // The rows ascend.
   void add(const u32* rows, const u32* end) {
+    if (!source_.labels && end - rows >= HEIGHT && end[-1] - rows[0] == end - rows - 1) {
+      return add_in_place(rows[0], rows[0] + (end - rows));
+    }
     const i64 last_start = source_.by_row.size() - source_.first - COPIED_BYTES;
     for (; rows < end && end[-1] * copier_.row_bytes > last_start; --end) {
       for (Slot& slot : slots) {  // its copy would reach past the array
@@ -110,6 +113,11 @@ class NarrowRows {
     Slot* slot;
     u8* lines;
     Tail tail;
+  };
+
+  struct Stream {
+    const u8* first;
+    i64 step;
   };
 
   struct Copier {
@@ -207,8 +215,6 @@ class NarrowRows {
 
   // Meanwhile it copies up to `n_wanted` rows.
   void add_tile(i64 n_wanted) {
-    static const auto all_passes =
-        passes_of_each_width(std::make_integer_sequence<int, PASS_LANES>());
     const auto [slot, lines, tail] = closed_.back();
     closed_.pop_back(), unused_.push_back(lines);
     if (!source_.packing.holds(tail.magnitudes)) {
@@ -219,14 +225,44 @@ class NarrowRows {
     }
     make_room(*slot, tail.magnitudes);
     slot->held += tail.magnitudes;
-    const i64 n_lanes = source_.n_lanes, n_passes = (n_lanes + PASS_LANES - 1) / PASS_LANES;
-    const i64 n_copied = std::min(n_wanted, (tail.line - lines) / copier_.line_bytes) / n_passes;
-    for (i64 pass = 0, first = 0, stop; pass < n_passes; ++pass, first = stop) {
-      stop = n_lanes * (pass + 1) / n_passes;
-      all_passes[source_.labels != nullptr][stop - first - 1](
-          lines, tail.line, first, words_of(*slot) + first * STRIDE, copier_, n_copied, n_passes);
+    const i64 n_copied = std::min(n_wanted, (tail.line - lines) / copier_.line_bytes) / n_passes();
+    for (i64 pass = 0; pass < n_passes(); ++pass) {
+      const i64 first = first_lane(pass);
+      const Loops& loops = loops_for(first_lane(pass + 1) - first);
+      (source_.labels ? loops.dealing : loops.keeping)(
+          lines, tail.line, first, words_of(*slot) + first * STRIDE, copier_, n_copied, n_passes());
     }
   }
+
+  // Rows with no gaps, as the root's, are tiles already.
+  void add_in_place(i64 top, i64 stop) {
+    Slot& slot = slots[0];
+    u64 amounts[HEIGHT];
+    for (i64 n_tiles = 1; top < stop; top += HEIGHT, ++n_tiles) {
+      if (n_tiles % 256 == 0) check_interrupt();
+      const i64 height = std::min(HEIGHT, stop - top), row_bytes = copier_.row_bytes;
+      const Pair more = source_.packing.pack(source_.pairs + top, height, amounts);
+      if (!source_.packing.holds(more)) {
+        for (i64 row = top; row < top + height; ++row) slot.refused.push_back(u32(row));
+        continue;
+      }
+      make_room(slot, more);
+      slot.held += more;
+      const i64 next = std::min(top + height, stop - height);
+      const Stream later_bins = {copier_.bins + next * row_bytes, row_bytes},
+                   later_pairs = {reinterpret_cast<const u8*>(source_.pairs + next), sizeof(Pair)};
+      for (i64 pass = 0; pass < n_passes(); ++pass) {
+        const i64 first = first_lane(pass);
+        const Stream bins = {copier_.bins + top * row_bytes + first, row_bytes};
+        loops_for(first_lane(pass + 1) - first)
+            .in_place(amounts, height, bins, words_of(slot) + first * STRIDE,
+                      pass ? later_pairs : later_bins);
+      }
+    }
+  }
+
+  i64 n_passes() const { return (source_.n_lanes + PASS_LANES - 1) / PASS_LANES; }
+  i64 first_lane(i64 pass) const { return source_.n_lanes * pass / n_passes(); }
 
   template <bool DEALS>
   void copy_only(const u32* stop, const u32* last) {
@@ -242,7 +278,11 @@ class NarrowRows {
   static FORMULA void add_line(const u8* line, i64 first_lane, u64* words) {
     u64 amount;
     memcpy(&amount, line, sizeof amount);
-    const u8* bins = line + BINS_AT + first_lane;
+    add_row<LANES>(amount, line + BINS_AT + first_lane, words);
+  }
+
+  template <int LANES>
+  static FORMULA void add_row(u64 amount, const u8* bins, u64* words) {
     for (int lane = 0; lane + 1 < LANES; lane += 2) {
       u16 read;
       memcpy(&read, bins + lane, sizeof read);
@@ -269,12 +309,28 @@ class NarrowRows {
     for (; line < end; line += own.line_bytes) add_line<LANES>(line, first_lane, words);
   }
 
-  using Passes = std::array<decltype(&pass<false, 1>), PASS_LANES>;
+  template <int LANES>
+  static void pass_in_place(const u64* amounts, i64 height, Stream bins, u64* words,
+                            Stream fetched) {
+    for (i64 i = 0; i < height; ++i) {
+      __builtin_prefetch(fetched.first + i * fetched.step, 0, 2);
+      add_row<LANES>(amounts[i], bins.first + i * bins.step, words);
+    }
+  }
+
+  struct Loops {
+    decltype(&pass<false, 1>) keeping, dealing;
+    decltype(&pass_in_place<1>) in_place;
+  };
 
   template <int... WIDTHS>
-  static std::array<Passes, 2> passes_of_each_width(std::integer_sequence<int, WIDTHS...>) {
-    const Passes keeping = {pass<false, WIDTHS + 1>...}, dealing = {pass<true, WIDTHS + 1>...};
-    return {keeping, dealing};  // g++ 9 takes them only by name
+  static std::array<Loops, PASS_LANES> loops_of_each(std::integer_sequence<int, WIDTHS...>) {
+    return {Loops{pass<false, WIDTHS + 1>, pass<true, WIDTHS + 1>, pass_in_place<WIDTHS + 1>}...};
+  }
+
+  static const Loops& loops_for(i64 n_lanes) {
+    static const auto all = loops_of_each(std::make_integer_sequence<int, PASS_LANES>());
+    return all[n_lanes - 1];
   }
 };
 

@@ -33,6 +33,21 @@ struct Packing {
   FORMULA i64 first(u64 word) const { return i64(word + (1ull << (low_bits - 1))) >> low_bits; }
   FORMULA i64 second(u64 word) const { return i64(word - (u64(first(word)) << low_bits)); }
 
+  // Returns the two sums of magnitudes, or more where they are too large to be packed.
+  Pair pack(const Pair* pairs, i64 size, u64* words) const {
+    return vectorised([=, own = *this, amounts = reinterpret_cast<const u64*>(pairs)] {
+      u64 firsts = 0, seconds = 0, first_bits = 0, second_bits = 0;
+#pragma GCC ivdep
+      for (i64 i = 0; i < size; ++i) {
+        const u64 one = amounts[2 * i], other = amounts[2 * i + 1];
+        words[i] = own.word(one, other);
+        firsts += magnitude(one), seconds += magnitude(other);
+        first_bits |= magnitude(one), second_bits |= magnitude(other);
+      }
+      return own.holds(Pair{first_bits, second_bits}) ? Pair{firsts, seconds} : own.limits();
+    });
+  }
+
   // Whether no amount in these words has a magnitude over `most`, which are powers of two.
   bool are_within(const u64* words, i64 size, Pair most) const {
     const u64 bias = word(most[0], most[1]), inside = word(2 * most[0] - 1, 2 * most[1] - 1);
