@@ -121,7 +121,8 @@ class DenseAdder {
       if (n_tiles % 256 == 0) check_interrupt();
       tile_.height = std::min(TILE_ROWS, i64(end - top));
       gather(top, pairs, data_or_null(summand.row_planes), n_used);
-      const Pair more = may_pack ? HALVES.pack(tile_.pairs, tile_.height, tile_.packed) : HALVES.limits();
+      const Pair more =
+          may_pack ? HALVES.pack(tile_.pairs, tile_.height, tile_.packed) : HALVES.limits();
       const bool packs = HALVES.holds(4 * more);
       const i64 widest = packs ? PER_WORD : 4, n_passes = (n_lanes_ + widest - 1) / widest;
       const u32* next = top + tile_.height;
