@@ -20,6 +20,7 @@ from pyspark.sql import functions as F
 from sparkml_gpu import InputError, WorkerGroupError
 from sparkml_gpu.classification import GBTClassifier, RandomForestClassifier
 from tests.cluster import rig
+from tests.support.frames import plan_of
 
 pytestmark = pytest.mark.cluster
 
@@ -90,7 +91,7 @@ def test_executors_get_the_classes_that_score(session, rows):
     model = rig.estimator(numWorkers=2).fit(rows)
     scored = model.transform(rows)
     if rig.is_classic(session):
-        assert "sparkml_gpu.Trees" in scored._jdf.queryExecution().executedPlan().toString()
+        assert "sparkml_gpu.Trees" in plan_of(scored)
     for row in scored.where("id % 100 = 0").collect():
         assert row.probability == model.predictProbability(row.features)
 

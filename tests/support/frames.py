@@ -12,6 +12,10 @@ def bridge_of(frame, width=0):
     return BridgeSource(Selection(frame), "a test wants it", width)
 
 
+def plan_of(frame):
+    return frame._jdf.queryExecution().executedPlan().toString()
+
+
 def as_vector(row, sparse):
     if not sparse:
         return DenseVector(row)

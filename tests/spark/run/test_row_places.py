@@ -23,6 +23,7 @@ from sparkml_gpu.spark.session import callbacks, compat, row_places
 from sparkml_gpu.spark.stages.trees import driver_scoring
 from sparkml_gpu.training.direct import files
 from tests.cluster import rig
+from tests.support.frames import plan_of
 from tests.support.parquet_plans import settings_of
 
 pytest.importorskip("pyarrow", "15", "all rows go over the bridge")
@@ -77,7 +78,7 @@ def _is_looked_up(model, frame):
     assert scored.schema == wanted.schema
     shown = "id", *(name for name in scored.columns if name not in frame.columns)
     assert sorted(scored.select(*shown).collect()) == sorted(wanted.select(*shown).collect()) != []
-    return "row_index" in scored.select(*shown)._jdf.queryExecution().executedPlan().toString()
+    return "row_index" in plan_of(scored.select(*shown))
 
 
 LOOKED_UP = {
@@ -298,7 +299,7 @@ def test_a_filter_on_results_never_meets_rows_that_another_drops(
             model.transform(_assembled(table, gappy)).where(is_whole),
         ):
             found = scored.where("prediction = 1").select("id")
-            assert "row_index" in found._jdf.queryExecution().executedPlan().toString()
+            assert "row_index" in plan_of(found)
             assert sorted(row.id for row in found.collect()) == wanted != []
 
 

@@ -23,6 +23,7 @@ from sparkml_gpu.spark.session.parquet_plans import direct_scan
 from sparkml_gpu.training.direct.lookups import Cursor
 from sparkml_gpu.training.features import NUMBERS_FIELD
 from tests.support import parquet_plans
+from tests.support.frames import plan_of
 from tests.support.parquet_plans import HAZARDS, PLAIN, settings_of
 
 pytest.importorskip("pyarrow", "15", "all rows go over the bridge")
@@ -112,10 +113,6 @@ def _assembled(frame, **params):
     return VectorAssembler(inputCols=list("abcd"), outputCol="features", **params).transform(frame)
 
 
-def _plan(frame):
-    return frame._jdf.queryExecution().executedPlan().toString()
-
-
 @pytest.mark.parametrize("width", [2, 11, 12, 13])
 def test_the_same_rows_are_sparse(spark, tmp_path, width):
     names = [f"x{i}" for i in range(width)]
@@ -163,10 +160,10 @@ def test_transform_builds_a_vector_only_for_those_who_select_it(spark, table):
         wanted = model.transform(frame)
     assert scored.schema == wanted.schema
     assert sorted(scored.collect()) == sorted(wanted.collect())
-    assert "UDF(struct" in _plan(wanted.select("prediction"))
-    assert "UDF(struct" not in _plan(scored.select(frame["id"], "prediction"))
+    assert "UDF(struct" in plan_of(wanted.select("prediction"))
+    assert "UDF(struct" not in plan_of(scored.select(frame["id"], "prediction"))
     # A cache after the assembler is not passed by.
-    assert "InMemoryTableScan" in _plan(model.transform(frame.cache()))
+    assert "InMemoryTableScan" in plan_of(model.transform(frame.cache()))
     frame.unpersist()
 
 

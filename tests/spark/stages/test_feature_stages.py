@@ -17,7 +17,7 @@ from sklearn import datasets
 from sparkml_gpu import InputError, feature
 from sparkml_gpu.spark.session import compat
 from sparkml_gpu.spark.stages.statistics import vectors as statistics
-from tests.support.frames import collected, frame_of
+from tests.support.frames import collected, frame_of, plan_of
 from tests.support.tables import Table
 
 FITTED = {
@@ -48,7 +48,7 @@ def frames(spark):
 
 
 def stays_in_jvm(frame):
-    plan = frame._jdf.queryExecution().executedPlan().toString()
+    plan = plan_of(frame)
     return "Python" not in plan and "Arrow" not in plan
 
 

@@ -9,12 +9,8 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions
 
 from sparkml_gpu import classification, regression
-from tests.support.frames import frame_of
+from tests.support.frames import frame_of, plan_of
 from tests.support.tables import awkward
-
-
-def plan_of(frame):
-    return frame._jdf.queryExecution().executedPlan().toString()
 
 
 def in_python(frame):
@@ -86,7 +82,8 @@ def test_arrays_raw_columns_and_an_assemblers_cells(spark, kind, depth):
         assert not in_python(scored)
         found = column_of(scored.select("prediction").collect(), "prediction")
         np.testing.assert_array_equal(found, model.predict_array(x))
-    assert "UDF(struct" not in plan_of(scored.select("prediction"))
+    guard = "UDF(Column 'features' has a null"  # which keeps the scoring out of filters
+    assert "UDF" not in plan_of(scored.select("prediction")).replace(guard, "", 1)
     assert plan_of(scored.where("prediction > 0")).count("sparkml_gpu.Trees") == 1
 
 
