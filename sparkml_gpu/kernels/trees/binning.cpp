@@ -63,6 +63,32 @@ void mark_rulers(BinLayout layout, Array<u16> marks) {
   }
 }
 
+// One pass, for a ruler whose steps have at most WIDEST cuts.
+template <int WIDEST, typename Bin>
+void count_cuts(const double* cuts, const u16* lower_cuts, const i32* steps, const double* values,
+                i64 size, Bin* bins) {
+#pragma GCC unroll 4
+  for (i64 i = 0; i < size; ++i) {
+    const i64 first = lower_cuts[steps[i]];
+    i64 bin = first;
+    for (int k = 0; k < WIDEST; ++k) bin += cuts[first + k] < values[i];
+    bins[i] = Bin(bin);
+  }
+}
+
+template <typename Bin>
+void search_cuts(const double* cuts, const u16* lower_cuts, const i32* steps, const double* values,
+                 i64 size, Bin* bins, i32 widest) {
+  i32 found[TILE_ROWS];
+  for (i64 i = 0; i < size; ++i) found[i] = lower_cuts[steps[i]];
+  for (i32 left = widest + 1, half; (half = left >> 1); left -= half) {
+    vectorised<AVX2>([&found, middles = cuts + half - 1, values, size, half] {
+      for (i64 i = 0; i < size; ++i) found[i] += half & -i32(middles[found[i]] < values[i]);
+    });
+  }
+  std::copy_n(found, size, bins);
+}
+
 template <typename Bin>
 void bin_column(const BinLayout& layout, const u16* marks, i64 feature, const double* values,
                 i64 size, Bin* bins) {
@@ -71,23 +97,24 @@ void bin_column(const BinLayout& layout, const u16* marks, i64 feature, const do
     return;
   }
   const Ruler ruler(layout, feature);
-  i32 found[TILE_ROWS];
-  const i64 n_missing = vectorised<AVX2>([&found, ruler, values, size] {
+  i32 steps[TILE_ROWS];
+  const i64 n_missing = vectorised<AVX2>([&steps, ruler, values, size] {
     i64 count = 0;
     for (i64 i = 0; i < size; ++i) {
-      found[i] = ruler.step_of(values[i]), count += values[i] != values[i];
+      steps[i] = ruler.step_of(values[i]), count += values[i] != values[i];
     }
     return count;
   });
   const u16* lower_cuts = marks + ruler.first;
-  for (i64 i = 0; i < size; ++i) found[i] = lower_cuts[found[i]];
-  for (i32 left = marks[ruler.widest_at()] + 1, half; (half = left >> 1); left -= half) {
-    vectorised<AVX2>([&found, middles = ruler.cuts + half - 1, values, size, half] {
-      for (i64 i = 0; i < size; ++i) found[i] += half & -i32(middles[found[i]] < values[i]);
-    });
+  const i32 widest = marks[ruler.widest_at()];
+  if (widest == 1) {
+    count_cuts<1>(ruler.cuts, lower_cuts, steps, values, size, bins);
+  } else if (widest == 2) {
+    count_cuts<2>(ruler.cuts, lower_cuts, steps, values, size, bins);
+  } else {
+    search_cuts(ruler.cuts, lower_cuts, steps, values, size, bins, widest);
   }
   const Bin missing = Bin(layout.n_cells(feature) - 1);
-  std::copy_n(found, size, bins);
   for (i64 i = 0; n_missing && i < size; ++i) bins[i] = values[i] == values[i] ? bins[i] : missing;
 }
 

@@ -102,6 +102,9 @@ def test_the_rarest_of_too_many_categories_share_a_bin(device):
 @example(cuts=[-np.inf, 0.0, np.inf], values=[-0.0, 1.0])
 @example(cuts=[0.0, 5e-324], values=[1.0])
 @example(cuts=[-1e308, 1e308], values=[0.0])
+@example(cuts=[0.0, 1.0, 2.0, 3.0], values=[0.5, 2.5])  # one cut in a step of the CPU's ruler
+@example(cuts=[0.0, 0.01, 2.0, 2.01, 3.0], values=[0.005, 2.005, 2.5])  # two
+@example(cuts=[0.0, 2.0, 2.01, 2.02, 3.0], values=[2.005, 2.015, 2.5])  # three
 def test_a_values_bin_counts_the_cuts_below_it(device, cuts, values):
     cuts, zeros = np.sort(np.array(cuts, float)), np.zeros(2, np.int64)
     with np.errstate(over="ignore"):
