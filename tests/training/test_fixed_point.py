@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from sparkml_gpu.collective.group import Alone
@@ -10,7 +10,7 @@ from sparkml_gpu.devices.cpu.native import core
 from sparkml_gpu.devices.tree_data import Targets
 from sparkml_gpu.devices.tree_kernels import TreeKernels
 from sparkml_gpu.training import fixed_point
-from sparkml_gpu.trees.objectives import SQUARED
+from sparkml_gpu.trees.objectives import LOGISTIC, SQUARED
 
 magnitudes = st.floats(1e-40, 1e40)
 signed = st.builds(math.copysign, magnitudes, st.sampled_from([-1, 1])) | st.just(0.0)
@@ -35,6 +35,18 @@ def test_sums_cannot_overflow_and_keep_their_digits(device, rows):
     assert (np.abs(fixed - exact * scales) <= 1).all()
     assert 2**59 < np.abs(fixed).astype(object).sum(axis=0).max() < 2**62
     np.testing.assert_array_equal(sums, fixed.sum(axis=0))
+
+
+@given(st.floats(-600, 600) | st.floats(-2, 2), st.sampled_from([0.0, 1.0]))
+@example(0.0, 1.0)
+@example(40.0, 1.0)
+def test_a_logistic_loss_has_all_the_bits_that_a_tally_keeps(device, margin, label):
+    row = map(device.to_device, (np.array([label]), np.ones(1), np.array([[margin]])))
+    targets = Targets(*row, None, device.empty(0, np.float64))
+    tallies = device.to_host(TreeKernels.on(device).gradients(LOGISTIC.formula, targets, 0, None))
+    found = fixed_point.Magnitude.of_tally(tallies[2]).total
+    exact = np.logaddexp(0, margin * (1 - 2 * label))
+    assert -(2**-27) - 2**-35 < found / exact - 1 < 2**-35
 
 
 def test_the_mean_of_large_labels_is_exact_to_rounding():

@@ -66,12 +66,21 @@ FORMULA Derivatives derivatives(int code, double parameter, double label, double
   return {slope, 1.0, slope};
 }
 
+// log(1 + x) for x from 0 to 1. Good to 36 bits, of which a tally keeps TALLY_BITS.
+FORMULA double rough_log1p(double x) {
+  const double s = x / (2.0 + x), z = s * s, z2 = z * z;
+  const double low = 0.6666666665002355 + z * 0.4000001076996144,
+               middle = 0.28570305721400596 + z * 0.22264711215493146,
+               high = 0.17464702442100588 + z * 0.2078761681269441;
+  return s * (2.0 + z * (low + z2 * (middle + z2 * high)));
+}
+
 FORMULA double row_loss(int code, double parameter, double label, double margin, double term) {
   const double error = margin - label;
   if (code == LOGISTIC || code == GBT_LOGISTIC) {
     const double factor = code == LOGISTIC ? 1.0 : 2.0;
     const double against = factor * margin * (1.0 - 2.0 * label);
-    return factor * ((against > 0 ? against : 0.0) + portable_log(1.0 + term));
+    return factor * ((against > 0 ? against : 0.0) + rough_log1p(term));
   }
   if (code == POISSON || code == GAMMA || code == TWEEDIE) {
     const double log_label = portable_log(label > 0 ? label : 1.0);
