@@ -13,6 +13,7 @@ from sparkml_gpu.arrays.spool import Scratch
 from sparkml_gpu.devices.base import Device
 from sparkml_gpu.devices.selection import Trials, index_of_gpu, select_device
 from sparkml_gpu.errors import DeviceError
+from sparkml_gpu.spark.run import garbage
 
 _log = logging.getLogger(__name__)
 
@@ -50,6 +51,8 @@ def task_device(requested: str, trial: Trials, threads: int = 0) -> Iterator[tup
         raise
     finally:
         device.close()
+        if context:
+            garbage.note_end_of_task()
 
 
 def task_partition() -> int:
