@@ -16,6 +16,8 @@ pytest.register_assert_rewrite(
 
 ROOT = Path(__file__).parent.parent
 STANDIN = str(ROOT / "tests" / "standin")
+# No query of a test runs long enough to repay the optimising compiler, or a parallel collector.
+FRUGAL_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC -Xms1g"
 
 # The stand-in compiles inside the first example, so no deadline; the same examples every run.
 settings.register_profile(
@@ -182,6 +184,7 @@ def spark(tmp_path_factory):
     session = (
         SparkSession.builder.master("local[3]")
         .config("spark.driver.memory", "2g")
+        .config("spark.driver.extraJavaOptions", FRUGAL_JVM)
         .config("spark.executorEnv.PYTHONPATH", STANDIN if GPU == "standin" else str(ROOT))
         .config("spark.ui.enabled", "false")
         .config("spark.ui.showConsoleProgress", "false")
