@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.errors import AnalysisException
 from pyspark.ml import PipelineModel
-from pyspark.ml.util import DefaultParamsWriter
 from pyspark.sql import functions as F
 
 from sparkml_gpu import InputError
@@ -73,7 +72,7 @@ class Saving:
 
     def test_a_save_that_fails_while_writing_keeps_the_model(self, session, tmp_path, monkeypatch):
         scaler(1.0).save(str(tmp_path / "model"))
-        monkeypatch.setattr(DefaultParamsWriter, "saveMetadata", fail)
+        monkeypatch.setattr(persistence, "write_metadata", fail)
         with pytest.raises(OSError, match="No space"):
             scaler(2.0).write().overwrite().save(str(tmp_path / "model"))
         assert value_at(tmp_path / "model") == 1
@@ -89,7 +88,7 @@ class Saving:
             (folder / "notes.txt").write_text("mine")
         before = contents(tmp_path)
         with monkeypatch.context() as patch:
-            patch.setattr(DefaultParamsWriter, "saveMetadata", fail)
+            patch.setattr(persistence, "write_metadata", fail)
             with pytest.raises(OSError, match="No space"):
                 scaler(1.0).save(str(folder))
         assert (contents(tmp_path), folder.exists()) == (before, has_folder)

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from sparkml_gpu.spark.session import folders
-from tests.spark.saving import Saving, contents
+from sparkml_gpu.spark.session import classic, folders
+from tests.spark.saving import Saving, contents, scaler, value_at
 
 
 @pytest.fixture
@@ -14,6 +14,13 @@ def session(spark):
 
 class TestClassic(Saving):
     pass
+
+
+@pytest.mark.skipif(classic.is_spark_3(), reason="it takes no table from Arrow")
+def test_saving_starts_no_python_worker(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(spark.sparkContext, "pythonExec", "no-such-python")
+    scaler(2.0).save(str(tmp_path / "model"))
+    assert value_at(tmp_path / "model") == 2
 
 
 def _fill(folder, word):

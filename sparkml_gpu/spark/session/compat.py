@@ -1,5 +1,6 @@
 """What differs between Spark versions."""
 
+import posixpath
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, cast
@@ -24,7 +25,7 @@ _VECTOR_PARTS = field_names(VECTOR)
 
 
 def metadata_handle(spark: SparkSession) -> Any:
-    """What `saveMetadata` and `loadMetadata` take: before Spark 4, only a SparkContext."""
+    """What PySpark's readers and writers of metadata take: before Spark 4, only a SparkContext."""
     return spark.sparkContext if classic.is_spark_3() else spark
 
 
@@ -164,6 +165,12 @@ def local_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
     if hasattr(DataFrame, "toArrow"):  # Spark 4.0
         return spark.createDataFrame(table)
     return spark.createDataFrame(table.to_pylist(), from_arrow_schema(table.schema))
+
+
+def write_metadata(spark: SparkSession, line: str, path: str) -> None:
+    """Of the stage in folder `path`, as Spark ML does, but with no Python worker to start."""
+    frame = local_frame(spark, pa.table({"value": [line]}))
+    frame.coalesce(1).write.text(posixpath.join(path, "metadata"))
 
 
 def _typed(array: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -6,11 +6,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import pyarrow as pa
 from pyspark.ml import Model
 from pyspark.sql import SparkSession
 
-from sparkml_gpu.spark.session.compat import collect_arrow, local_frame
+from sparkml_gpu.spark.session.compat import collect_arrow, local_frame, write_metadata
 from sparkml_gpu.spark.session.stock_twins import jvm_vector, stock_class, with_params
 from sparkml_gpu.trees.algorithms import TREE
 from sparkml_gpu.trees.formats import mllib_format
@@ -70,8 +69,7 @@ def save_and_load_stock(
     metadata, members = mllib_format.write_metadata(model, known, common)
 
     # The metadata comes first, as the write that refuses a folder in use.
-    line = local_frame(spark, pa.table({"value": [json.dumps(metadata)]}))
-    line.coalesce(1).write.text(posixpath.join(path, "metadata"))
+    write_metadata(spark, json.dumps(metadata), path)
     tables = {"data": mllib_format.write_nodes(model), "treesMetadata": members}
     for folder, table in tables.items():
         if table is not None:

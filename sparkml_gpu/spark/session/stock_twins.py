@@ -17,6 +17,7 @@ from pyspark.sql import DataFrame, SparkSession, functions, types
 
 from sparkml_gpu.devices.base import HostArray
 from sparkml_gpu.errors import InputError
+from sparkml_gpu.spark.session.compat import write_metadata
 
 _SCALARS = {bool: types.BooleanType(), int: types.IntegerType(), float: types.DoubleType()}
 
@@ -99,8 +100,7 @@ def through_folder(
         "defaultParamMap": {},
     }
     # The metadata comes first, as the write that refuses a folder in use.
-    line = spark.createDataFrame([(json.dumps(metadata),)], "value string")
-    line.coalesce(1).write.text(posixpath.join(path, "metadata"))
+    write_metadata(spark, json.dumps(metadata), path)
     fields = [types.StructField(name, _type_of(cell)) for name, cell in rows[0].items()]
     cells = [tuple(map(_as_cell, row.values())) for row in rows]
     data = spark.createDataFrame(cells, types.StructType(fields))

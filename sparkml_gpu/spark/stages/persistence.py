@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import pyarrow as pa
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.ml import Model
 from pyspark.ml.param import Params
@@ -31,7 +32,7 @@ from sparkml_gpu.arrays.saved import (
     require_known_version,
 )
 from sparkml_gpu.errors import InputError
-from sparkml_gpu.spark.session.compat import metadata_handle
+from sparkml_gpu.spark.session.compat import local_frame, metadata_handle, write_metadata
 from sparkml_gpu.spark.session.folders import first_line, removed_on_failure, replace_folder
 from sparkml_gpu.versions import Self
 
@@ -102,14 +103,15 @@ class StageWriter(MLWriter):
             extra["dataSha256"] = hashlib.sha256(data).hexdigest()
             self._save_data(data, posixpath.join(path, "data"))
         extra |= self._stage._save_tables(spark, path)
-        DefaultParamsWriter.saveMetadata(self._stage, path, metadata_handle(spark), extra)
+        line = DefaultParamsWriter._get_metadata_to_save(self._stage, metadata_handle(spark), extra)
+        write_metadata(spark, line, path)
 
     def _save_data(self, data: bytes, folder: str) -> None:
         starts = range(0, len(data), PART_BYTES)
         for first in range(0, len(starts), _FILE_PARTS):
-            numbered = enumerate(starts[first : first + _FILE_PARTS], first)
-            parts = [(part, data[at : at + PART_BYTES]) for part, at in numbered]
-            frame = self.sparkSession.createDataFrame(parts, "part int, bytes binary")
+            parts = [data[at : at + PART_BYTES] for at in starts[first : first + _FILE_PARTS]]
+            numbers = pa.array(range(first, first + len(parts)), pa.int32())
+            frame = local_frame(self.sparkSession, pa.table({"part": numbers, "bytes": parts}))
             frame.coalesce(1).write.parquet(folder, mode="append" if first else "error")
 
 
