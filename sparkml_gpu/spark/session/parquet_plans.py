@@ -1,5 +1,6 @@
 """Finds out from Spark's own plan whether workers may read a DataFrame's files themselves."""
 
+import re
 from typing import Any
 
 import pyarrow as pa
@@ -33,7 +34,13 @@ _OTHER_READINGS = (
     "spark.sql.parquet.int96TimestampConversion",
 )
 _ROW_INDEX = "_tmp_metadata_row_index"
-_MOST_FILES = 20_000  # each costs the driver several calls to the JVM
+_MOST_FILES = 20_000  # their list travels with every task
+# How Hadoop prints a local file's status. Asking for each field would cost five calls a file.
+_STATUS = re.compile(
+    r"[\w(]+\{path=file:(?P<path>/.*); isDirectory=false; length=(?P<size>\d+); "
+    r"replication=\d+; blocksize=\d+; modification_time=(?P<modified_ms>-?\d+); ",
+    re.DOTALL,
+)
 
 
 def direct_scan(frame: DataFrame, may_narrow: bool, most_files: int = _MOST_FILES) -> Scan:
@@ -128,23 +135,29 @@ def _schema(struct: Any) -> pa.Schema:
 def _files(node: Any, partitioned: pa.Schema, most_files: int) -> list[File]:
     """From the listing that Spark made with the DataFrame, less the partitions that it skips."""
     relation, files = node.relation(), list[File]()
-    index, fields = relation.location(), list(relation.partitionSchema().fields())
+    index = relation.location()
+    jvm_types = [field.dataType() for field in relation.partitionSchema().fields()]
     _require_local(relation, index)
     folders = index.listFiles(node.partitionFilters(), node.dataFilters()).iterator()
     while folders.hasNext():
         folder = folders.next()
         values = [
-            scalar(folder.values().get(at, field.dataType()), kind)
-            for at, (field, kind) in enumerate(zip(fields, partitioned.types, strict=True))
+            scalar(folder.values().get(at, jvm_type), kind)
+            for at, (jvm_type, kind) in enumerate(zip(jvm_types, partitioned.types, strict=True))
         ]
-        if len(files) + folder.files().size() > most_files:
+        statuses = folder.files()
+        if len(files) + statuses.size() > most_files:
             raise NotPlainError(f"there are over {most_files:,} files")
-        for each in catalyst.items(folder.files()):
-            path = each.getPath().toUri().getPath()
-            files.append(File(path, each.getLen(), each.getModificationTime(), values))
+        files += (_file(status, values) for status in catalyst.texts(statuses))
     if not any(file.size for file in files):
         raise NotPlainError("there are no files")
     return sorted(files, key=lambda file: file.path)
+
+
+def _file(status: str, partition_values: list[pa.Scalar]) -> File:
+    if not (found := _STATUS.match(status)):
+        raise NotPlainError(f"Spark lists a file as {status}")
+    return File(found["path"], int(found["size"]), int(found["modified_ms"]), partition_values)
 
 
 def _require_local(relation: Any, index: Any) -> None:

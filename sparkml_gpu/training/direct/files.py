@@ -70,11 +70,16 @@ class Footer:
                 raise NotPlainError(f"{file.path} has no single column '{wanted.name}'")
             for field in fields:
                 own = leaves[field.name]
-                is_int96 = self._metadata.schema.column(own[0]).physical_type == "INT96"
-                if _as_spark_reads(field.type, is_int96) != _as_spark_reads(wanted.type):
+                if not self._reads_as(own[0], field.type, wanted.type):
                     raise NotPlainError(f"{file.path} has '{field.name}' as {field.type}")
                 self._names[place] = field.name
                 self._leaves += own
+
+    def _reads_as(self, leaf: int, found: pa.DataType, wanted: pa.DataType) -> bool:
+        if found == wanted and not pa.types.is_timestamp(found):
+            return True
+        is_int96 = self._metadata.schema.column(leaf).physical_type == "INT96"
+        return bool(_as_spark_reads(found, is_int96) == _as_spark_reads(wanted))
 
     def pieces(self, start_byte: int, stop_byte: int) -> Iterator[Piece]:
         """The same share of the rows as the range has of the bytes, which evens out workers."""
@@ -109,7 +114,7 @@ class Footer:
         top = 0
         with _opened(self._file, self._metadata) as opened:
             columns = list(names.values())
-            if columns and self._is_mostly_dictionaries(group):
+            if columns and height < group.num_rows and self._is_mostly_dictionaries(group):
                 batches = _column_by_column(opened, height, piece.group, columns)
             else:
                 batches = opened.iter_batches(height, [piece.group], columns, use_threads=False)

@@ -1,6 +1,6 @@
 """Parquet files and the steps that follow, shared out among workers and their threads."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,8 @@ from sparkml_gpu.training.direct.steps import Call, Keep, Select, Step, Table, a
 from sparkml_gpu.training.features import NUMBERS_FIELD
 from sparkml_gpu.training.intake import LABEL_FIELD
 from sparkml_gpu.training.read_ahead import read_ahead
+
+_JOINED_BYTES = 512 << 10  # below it, a batch costs more in calls than in rows
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,9 @@ class Scan:
         return list(Footer(file, self.schema, self.is_case_sensitive).pieces(start, stop))
 
     def _read(self, pieces: list[Piece]) -> Iterator[pa.RecordBatch]:
-        for piece in filter(self._may_have_rows, pieces):
-            yield from filter(len, map(self._result, piece.footer.read(piece)))
+        wanted = filter(self._may_have_rows, pieces)
+        tables = (table for piece in wanted for table in piece.footer.read(piece))
+        yield from filter(len, map(self._result, _small_ones_joined(tables)))
 
     def _may_have_rows(self, piece: Piece) -> bool:
         """Looks at a filter's own columns first, as Spark would skip most of a sorted table."""
@@ -87,3 +90,20 @@ class Scan:
         for step in self.steps:
             table = step.apply(table)
         return pa.record_batch(list(table.columns), list(self.names))
+
+
+def _small_ones_joined(tables: Iterable[Table]) -> Iterator[Table]:
+    held, held_bytes = list[Table](), 0
+    for table in tables:
+        # A byte a row as well, since a table may have no columns.
+        n_bytes = table.n_rows + sum(column.get_total_buffer_size() for column in table.columns)
+        if held and held_bytes + n_bytes > _JOINED_BYTES:
+            yield Table.joined(held)
+            held, held_bytes = [], 0
+        if n_bytes > _JOINED_BYTES:
+            yield table
+        else:
+            held.append(table)
+            held_bytes += n_bytes
+    if held:
+        yield Table.joined(held)

@@ -30,6 +30,11 @@ class Table(NamedTuple):
     columns: Sequence[pa.Array]
     n_rows: int
 
+    @classmethod
+    def joined(cls, tables: Sequence["Table"]) -> "Table":
+        parts = zip(*(table.columns for table in tables), strict=True)
+        return cls(list(map(pa.concat_arrays, parts)), sum(table.n_rows for table in tables))
+
     def slice(self, start: int, n_rows: int) -> "Table":
         return Table([each.slice(start, n_rows) for each in self.columns], n_rows)
 

@@ -20,6 +20,7 @@ from sparkml_gpu.regression import BoostedTreesRegressor, LinearRegression
 from sparkml_gpu.spark.columns.selections import Selection
 from sparkml_gpu.spark.session import row_places
 from sparkml_gpu.spark.session.parquet_plans import direct_scan
+from sparkml_gpu.training.direct.files import File
 from sparkml_gpu.training.direct.lookups import Cursor
 from sparkml_gpu.training.features import NUMBERS_FIELD
 from tests.support import parquet_plans
@@ -225,6 +226,19 @@ def test_a_wide_frame_takes_no_calls_to_the_jvm_for_each_column(
         model = _trees(featuresCols=names).fit(frame)
     assert model.rowSource.startswith("sent" if settings else "read directly")
     assert 0 < sum(call.args[0].startswith("c") for call in sending.call_args_list) < len(names)
+
+
+def test_many_files_with_any_names_take_no_calls_to_the_jvm_for_each(spark, tmp_path, monkeypatch):
+    odd = ["a b%20+#", "x; isDirectory=false; length=1; replication=1; blocksize=1; ", "a\nb\r}"]
+    odd.append(f"{odd[1]}modification_time=5; ")
+    paths = sorted(str(tmp_path / name) for name in (*odd, *map(str, range(400))))
+    for number, path in enumerate(paths):
+        pq.write_table(pa.table({"x": range(number % 3 + 1)}), path)
+    frame, client = spark.read.parquet(str(tmp_path)), spark.sparkContext._gateway._gateway_client
+    monkeypatch.setattr(client, "send_command", sending := Mock(wraps=client.send_command))
+    files = direct_scan(frame, may_narrow=True).files
+    assert [file[:3] for file in files] == [File.at(path)[:3] for path in paths]
+    assert 0 < sum(call.args[0].startswith("c") for call in sending.call_args_list) < len(paths)
 
 
 def test_statistics_read_the_files_too(spark, table, caplog):

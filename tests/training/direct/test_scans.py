@@ -10,7 +10,7 @@ import pytest
 
 from sparkml_gpu.arrays.columns import read_matrix
 from sparkml_gpu.errors import NotPlainError
-from sparkml_gpu.training.direct import files, hashing, steps
+from sparkml_gpu.training.direct import files, hashing, scans, steps
 from sparkml_gpu.training.direct.scans import Scan
 
 pytest.importorskip("pyarrow", "15", "all rows go over the bridge")
@@ -105,3 +105,18 @@ def test_equal_keys_meet_on_one_of_evenly_filled_workers(kind):
     assert sum(map(len, shares)) == len(keys)
     assert sum(len(set(share)) for share in shares) == len(keys.unique())
     assert min(map(len, shares)) > 1700
+
+
+@pytest.mark.parametrize(
+    ("limit", "lengths"), [(1, [3, 2, 100, 1, 4]), (500, [5, 100, 5]), (10_000, [110])]
+)
+def test_small_files_make_few_batches_in_their_order(tmp_path, monkeypatch, limit, lengths):
+    monkeypatch.setattr(scans, "_JOINED_BYTES", limit)
+    sizes = [3, 2, 100, 1, 4]
+    for number, own in enumerate(np.split(np.arange(110.0), np.cumsum(sizes)[:-1])):
+        pq.write_table(pa.table({"a": -own, "y": own}), tmp_path / f"{number}")
+    batches = list(Scan.of_table(sorted(map(str, tmp_path.iterdir())), ["a"], "y").batches())
+    assert list(map(len, batches)) == lengths
+    table = pa.Table.from_batches(batches)
+    assert table["label"].to_pylist() == list(range(110))
+    assert (read_matrix(table["features"], "").values.ravel() == -np.arange(110)).all()
