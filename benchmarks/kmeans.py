@@ -17,6 +17,7 @@ from sparkml_gpu.clustering import KMeans
 SEEDS = range(5)
 MOST_EXCESS = 0.01  # of our median cost over MLlib's
 MOST_ROWS = 20_000  # MLlib's fits take nearly all the time
+MANY_PARTITIONS = 200  # Spark's default after a shuffle
 # A table's name: its label, which is left out, and the Params.
 CASES = {
     "letter": ("letter", {"k": 26}),
@@ -42,9 +43,17 @@ def compare_speed(spark, folder, n_rows, k):
         print(f"  fit, {side:5} {seconds[side]:6.2f} s, cost {cost:.6g} in {n_rounds} rounds")
     phases = ", ".join(f"{name} {each:.2f}" for name, each in models["ours"].secondsByPhase.items())
     print(f"  {seconds['MLlib'] / seconds['ours']:.1f}x as fast; our first worker: {phases}")
+    compare_scoring(models, frame)
+    compare_scoring(models, frame.repartition(MANY_PARTITIONS).localCheckpoint())
+
+
+def compare_scoring(models, frame):
     scores = {side: partial(score_all, model, frame) for side, model in models.items()}
-    ours, theirs = alternating(scores, 3)[0].values()
-    print(f"  scoring: ours {ours:.2f} s, MLlib {theirs:.2f} s, {theirs / ours:.1f}x as fast")
+    ours, theirs = alternating(scores, 9)[0].values()
+    print(
+        f"  scoring {frame.rdd.getNumPartitions()} partitions: "
+        f"ours {ours:.2f} s, MLlib {theirs:.2f} s, {theirs / ours:.2f}x as fast"
+    )
 
 
 def compare_cost(spark, folder, name):
