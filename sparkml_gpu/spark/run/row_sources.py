@@ -14,7 +14,7 @@ from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.spark.columns.selections import SOURCE_SETTING, Selection, Unpack, is_bridge_forced
 from sparkml_gpu.spark.session import classic, connect, packing
 from sparkml_gpu.spark.session.batch_limits import bounded, small_batches
-from sparkml_gpu.spark.session.parquet_plans import direct_scan
+from sparkml_gpu.spark.session.parquet_plans import direct_scan, listed_bytes
 from sparkml_gpu.training.direct.scans import Scan
 from sparkml_gpu.training.intake import KEY_FIELD
 from sparkml_gpu.training.read_ahead import read_ahead
@@ -74,12 +74,14 @@ def over_rows(
         return _logged(action, BridgeSource(selection, reason, width, is_keyed))
 
 
-def direct_bytes(selection: Selection) -> int:
-    """Of the files, if tasks may read them directly; else 0."""
+def reads_directly(selection: Selection, fewest_bytes: int) -> bool:
+    """Whether the tasks of classic Spark would read so much of files themselves."""
+    if selection.frame.is_cached or listed_bytes(selection.frame) < fewest_bytes:
+        return False
     try:
-        return 0 if selection.frame.is_cached else DirectSource(selection).file_bytes
+        return DirectSource(selection).file_bytes >= fewest_bytes
     except NotPlainError:
-        return 0
+        return False
 
 
 def _logged(action: Callable[[RowSource], T], source: RowSource) -> T:

@@ -69,6 +69,13 @@ def direct_scan(frame: DataFrame, may_narrow: bool, most_files: int = _MOST_FILE
         raise NotPlainError(f"its plan could not be read ({error})".splitlines()[0]) from error
 
 
+def listed_bytes(frame: DataFrame) -> int:
+    """A bound on what `direct_scan` would read, which takes no planning and no look at a folder."""
+    leaf = frame._jdf.queryExecution().withCachedData().collectLeaves().apply(0)
+    is_relation = catalyst.class_of(leaf) == _SOURCES + "LogicalRelation"
+    return int(leaf.relation().sizeInBytes()) if is_relation else 0
+
+
 def _only_moves_rows(node: Any, name: str) -> bool:
     """Not by a column, since a caller may then count on equal values meeting."""
     if name == "exchange.ShuffleExchangeExec":

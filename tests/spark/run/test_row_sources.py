@@ -15,11 +15,14 @@ from pyspark.sql import functions as F
 from sparkml_gpu import InputError, stat
 from sparkml_gpu.clustering import KMeans
 from sparkml_gpu.errors import NotPlainError
+from sparkml_gpu.feature import StandardScaler
 from sparkml_gpu.ranking import BoostedTreesRanker
 from sparkml_gpu.regression import BoostedTreesRegressor, LinearRegression
 from sparkml_gpu.spark.columns.selections import Selection
+from sparkml_gpu.spark.run import row_sources
 from sparkml_gpu.spark.session import row_places
 from sparkml_gpu.spark.session.parquet_plans import direct_scan
+from sparkml_gpu.spark.stages.statistics import vectors
 from sparkml_gpu.training.direct.files import File
 from sparkml_gpu.training.direct.lookups import Cursor
 from sparkml_gpu.training.features import NUMBERS_FIELD
@@ -239,6 +242,25 @@ def test_many_files_with_any_names_take_no_calls_to_the_jvm_for_each(spark, tmp_
     files = direct_scan(frame, may_narrow=True).files
     assert [file[:3] for file in files] == [File.at(path)[:3] for path in paths]
     assert 0 < sum(call.args[0].startswith("c") for call in sending.call_args_list) < len(paths)
+
+
+def test_a_summary_reads_only_large_files_itself(spark, tmp_path, monkeypatch, caplog):
+    rows = spark.range(1000).selectExpr("id x", "id % 2 part").coalesce(1)
+    rows.write.partitionBy("part").parquet(str(tmp_path / "rows"))
+    whole = sum(file.stat().st_size for file in tmp_path.glob("rows/*/*.parquet"))
+    assembler = VectorAssembler(inputCols=["x"], outputCol="features")
+    frame = spark.read.parquet(str(tmp_path / "rows"))
+    monkeypatch.setattr(row_sources, "direct_scan", planning := Mock(wraps=direct_scan))
+    caplog.set_level(logging.INFO, "sparkml_gpu.fit")
+    for rows, fewest, mean, is_planned, is_direct in (
+        (frame, whole + 1, 499.5, False, False),
+        (frame.where("part = 1"), whole, 500, True, False),
+        (frame, whole, 499.5, True, True),
+    ):
+        monkeypatch.setattr(vectors, "_WORTH_READING_BYTES", fewest)
+        model = StandardScaler(inputCol="features").fit(assembler.transform(rows))
+        assert model.mean[0] == pytest.approx(mean)
+        assert (planning.called, "read directly" in caplog.text) == (is_planned, is_direct)
 
 
 def test_statistics_read_the_files_too(spark, table, caplog):

@@ -25,7 +25,7 @@ from sparkml_gpu.reductions.trials import sorting_trial
 from sparkml_gpu.spark.columns import bridge, inputs
 from sparkml_gpu.spark.columns.selections import Selection
 from sparkml_gpu.spark.run.exchange import Exchange, aggregate, one_total
-from sparkml_gpu.spark.run.row_sources import RowSource, direct_bytes, over_rows
+from sparkml_gpu.spark.run.row_sources import RowSource, over_rows, reads_directly
 from sparkml_gpu.spark.run.tasks import on_device
 from sparkml_gpu.spark.session import classic, compat
 from sparkml_gpu.spark.session.batch_limits import apply_bounded, declared_width
@@ -53,7 +53,7 @@ class VectorColumn:
         """Each with one row."""
         is_plain = self._is_vector and weight_name is None and self._device.lower() == "auto"
         in_jvm = is_plain and classic.is_classic(self._frame)
-        in_jvm = in_jvm and direct_bytes(self._rows) < _WORTH_READING_BYTES
+        in_jvm = in_jvm and not reads_directly(self._rows, _WORTH_READING_BYTES)
         values = summarize_in_jvm(self._frame, self.name, metrics) if in_jvm else None
         return values or metric_values(self._summary(weight_name))
 
