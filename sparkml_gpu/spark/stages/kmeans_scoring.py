@@ -16,7 +16,7 @@ _CLASS = "Centres"
 
 # The most centres, and numbers in them all. Past each of these, the trip to our kernels pays for
 # itself. It costs more for wider rows too, but the widest are sparse, and slow to score here.
-_LIMITS = (1_000, 1_000), (40, 100_000), (10, 1_000_000)
+_LIMITS = (1_000, 3_000), (40, 100_000), (10, 1_000_000)
 
 
 def function(fitted: Clusters, column: str) -> RowFunction | None:

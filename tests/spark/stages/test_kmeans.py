@@ -131,10 +131,11 @@ def test_two_workers_give_the_centres_of_one_and_mllib_takes_them(frame, tmp_pat
 @pytest.mark.parametrize(
     "params", [{}, {"standardization": True}, {"distanceMeasure": "cosine"}], ids=str
 )
-def test_the_jvm_breaks_near_ties_as_our_kernels_do(spark, frame, params):
-    model, rng = KMeans(k=5, seed=0, **params).fit(frame), np.random.default_rng(0)
+@pytest.mark.parametrize("k", [5, 21])  # one by one, and all at once
+def test_the_jvm_breaks_near_ties_as_our_kernels_do(spark, frame, params, k):
+    model, rng = KMeans(k=k, seed=0, **params).fit(frame), np.random.default_rng(0)
     centres = np.array(model.clusterCenters())
-    one, other = centres[rng.integers(0, 5, (2, 600))]
+    one, other = centres[rng.integers(0, k, (2, 600))]
     x = (one + other) / 2 * (1 + 2e-16 * rng.integers(-2, 3, one.shape))
     x[::2, 1:] *= rng.random((300, x.shape[1] - 1)) < 0.7
     rows = frame_of(spark, x, np.ones(len(x)))
@@ -145,7 +146,10 @@ def test_the_jvm_breaks_near_ties_as_our_kernels_do(spark, frame, params):
 
 @pytest.mark.parametrize(
     ("k", "width", "stays"),
-    [(40, 500, True), (41, 500, False), (3, 40_000, True), (11, 40_000, False)],
+    [
+        *[(50, 60, True), (51, 60, False), (40, 500, True), (41, 500, False)],
+        *[(3, 40_000, True), (11, 40_000, False)],
+    ],
 )
 def test_few_wide_centres_stay_in_the_jvm(spark, k, width, stays):
     rng = np.random.default_rng(0)
