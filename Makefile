@@ -89,7 +89,7 @@ test-versions: $(VERSIONS:%=build/versions/%/.installed) | need-java
 	for pair in $(VERSIONS); do build/versions/$$pair/bin/python -m pytest -q -m '' \
 		tests/spark/test_every_stage.py tests/spark/test_saving.py tests/spark/run/test_worker_groups.py \
 		tests/spark/run/test_row_sources.py tests/spark/run/test_row_places.py \
-		tests/spark/run/test_packing.py tests/spark/run/test_driver_fits.py tests/spark/stages/test_twins.py \
+		tests/spark/run/test_packing.py tests/spark/run/test_driver_work.py tests/spark/stages/test_twins.py \
 		tests/spark/stages/trees/test_jvm_scoring.py -k 'not tuned_alone' || exit; done
 
 # The whole suite on the oldest libraries, but for Spark Connect and NVRTC, which need newer ones.
@@ -174,6 +174,7 @@ bench: $(VENV)/.dev | need-java
 	$(BIN)/python -m benchmarks.reductions
 	$(BIN)/python -m benchmarks.spark_statistics
 	$(BIN)/python -m benchmarks.every_stage
+	$(BIN)/python -m benchmarks.first_fit
 	$(BIN)/python -m benchmarks.csv_reading
 	$(BIN)/python -m benchmarks.serving
 

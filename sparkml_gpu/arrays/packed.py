@@ -3,14 +3,19 @@
 A block has a binary cell for each buffer, so a column of blocks has each buffer in one piece. A
 field's buffers are: a byte for each value that says if it is null, where it may be; its numbers
 or its int32 lengths, unless it is a struct; and then its text, or its children's buffers.
+
+In a file, each buffer follows its size as a big-endian int64, and is padded to a multiple of 8.
 """
 
+import struct
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from sparkml_gpu.arrays.matrices import offsets_from_lengths
+
+_SIZE = struct.Struct(">q")
 
 
 def count_buffers(fields: Iterable[pa.Field]) -> int:
@@ -25,8 +30,23 @@ def count_buffers(fields: Iterable[pa.Field]) -> int:
 
 def unpacked(schema: pa.Schema, blocks: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     for batch in filter(len, blocks):
-        buffers = map(_joined, batch.columns)
-        yield pa.RecordBatch.from_arrays([_array(each, buffers) for each in schema], schema.names)
+        yield _batch(schema, map(_joined, batch.columns))
+
+
+def unpacked_files(schema: pa.Schema, files: Iterable[pa.Buffer]) -> Iterator[pa.RecordBatch]:
+    for reader in map(pa.BufferReader, files):
+        while reader.tell() < reader.size():
+            yield _batch(schema, _buffers(reader))
+
+
+def _buffers(reader: pa.BufferReader) -> Iterator[pa.Buffer]:
+    while True:
+        (size,) = _SIZE.unpack(reader.read(_SIZE.size))
+        yield reader.read_buffer(size + -size % 8).slice(0, size)
+
+
+def _batch(schema: pa.Schema, buffers: Iterator[pa.Buffer]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([_array(each, buffers) for each in schema], schema.names)
 
 
 def _children(kind: pa.DataType) -> list[pa.Field]:

@@ -1,9 +1,16 @@
 // Turns rows into blocks of buffers, in the form that arrays/packed.py reads.
 package sparkml_gpu;
 
+import java.io.BufferedOutputStream;
+import java.io.DataOutputStream;
+import java.io.File;
+import java.io.FileOutputStream;
+import java.io.IOException;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.Collections;
 import java.util.Iterator;
+import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.function.FlatMapFunction;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
@@ -17,14 +24,45 @@ import org.apache.spark.unsafe.types.UTF8String;
 public final class Packer implements FlatMapFunction {
   private final StructType schema;
   private final int blockBytes;
+  private String folder;  // or null
+  private long mostBytes;
 
   public Packer(StructType schema, int blockBytes) {
     this.schema = schema;
     this.blockBytes = blockBytes;
   }
 
-  public Iterator call(Object rows) {
-    return new Blocks((Iterator) rows, schema, blockBytes);
+  // A task then gives one row: the name of its file, or null if it has more bytes than that.
+  public void writeTo(String folder, long mostBytes) {
+    this.folder = folder;
+    this.mostBytes = mostBytes;
+  }
+
+  public Iterator call(Object rows) throws IOException {
+    Iterator blocks = new Blocks((Iterator) rows, schema, blockBytes);
+    if (folder == null) return blocks;
+    String name = String.valueOf(TaskContext.get().taskAttemptId());
+    Object[] cells = {write(blocks, new File(folder, name)) ? UTF8String.fromString(name) : null};
+    return Collections.singleton(new GenericInternalRow(cells)).iterator();
+  }
+
+  private boolean write(Iterator blocks, File file) throws IOException {
+    DataOutputStream out =
+        new DataOutputStream(new BufferedOutputStream(new FileOutputStream(file)));
+    try {
+      while (blocks.hasNext() && out.size() <= mostBytes) {
+        InternalRow block = (InternalRow) blocks.next();
+        for (int i = 0; i < block.numFields(); i++) {
+          byte[] bytes = block.getBinary(i);
+          out.writeLong((long) bytes.length);
+          out.write(bytes);
+          out.write(new byte[-bytes.length & 7]);
+        }
+      }
+      return out.size() <= mostBytes;
+    } finally {
+      out.close();
+    }
   }
 
   private static final class Blocks implements Iterator {

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
+import numpy as np
 from pyspark.sql import DataFrame
 
 from sparkml_gpu.devices.base import Device
@@ -12,9 +14,9 @@ from sparkml_gpu.devices.reduction_kernels import ReductionKernels
 from sparkml_gpu.devices.selection import Trials
 from sparkml_gpu.reductions.partials import Aggregation, Batches, Keyed, Partial, pack, unpack
 from sparkml_gpu.spark.columns.selections import Selection
-from sparkml_gpu.spark.run import outcomes
+from sparkml_gpu.spark.run import driver_work, outcomes
 from sparkml_gpu.spark.run.row_sources import RowSource, over_rows
-from sparkml_gpu.spark.run.tasks import on_device, task_partition
+from sparkml_gpu.spark.run.tasks import on_device, task_device, task_partition
 from sparkml_gpu.spark.session import classic
 from sparkml_gpu.spark.session.compat import default_parallelism
 
@@ -23,6 +25,7 @@ _DRIVER_PARTIALS = 8
 _LARGE_DRIVER_PARTIALS = 2
 
 
+Read = Callable[[ReductionKernels, Batches, int], Keyed]  # of a task's batches, and its partition
 Step = Callable[[ReductionKernels, Keyed], Keyed]
 
 
@@ -37,13 +40,8 @@ class Exchange:
 
     @staticmethod
     def start(
-        source: RowSource,
-        device: str,
-        trials: Trials,
-        read: Callable[[ReductionKernels, Batches, int], Keyed],
-        keep_partitions: bool = False,
+        source: RowSource, device: str, trials: Trials, read: Read, keep_partitions: bool = False
     ) -> "Exchange":
-        """`read` gets each task's batches, and its partition."""
         (frame, read_rows), n_tasks = source.in_tasks(keep_partitions)
 
         def work(kernels: ReductionKernels, batches: Batches) -> Keyed:
@@ -85,6 +83,48 @@ class Exchange:
         return aggregation.total(level.collect())
 
 
+@dataclass(frozen=True)
+class _InDriver:
+    """As an `Exchange` of one task, whose partials have been computed."""
+
+    partials: list[tuple[int, bytes]]  # in the order of their keys
+    threads: int
+    trials: Trials
+
+    def count_receivers(self) -> int:
+        return 1
+
+    def then(self, step: Step, n_tasks: int) -> "_InDriver":
+        received = ((key, unpack(data)) for key, data in self.partials)
+        return self.replaced(lambda kernels: step(kernels, received))
+
+    def replaced(self, work: Callable[[ReductionKernels], Keyed]) -> "_InDriver":
+        # As in a task, a NaN or an overflow is a result, and no reason to warn or raise.
+        with (
+            task_device("cpu", self.trials, self.threads) as (device, _),
+            np.errstate(all="ignore"),
+        ):
+            found = [(key, pack(each)) for key, each in work(ReductionKernels.on(device))]
+        return replace(self, partials=sorted(found, key=itemgetter(0)))
+
+    def collect(self) -> list[Partial]:
+        return [unpack(data) for _, data in self.partials]
+
+    def total(self, aggregation: Aggregation, large: bool = False) -> Partial | None:
+        return aggregation.total(self.collect())
+
+
+def start_anywhere(
+    source: RowSource, device: str, trials: Trials, read: Read, keep_partitions: bool = False
+) -> Exchange | _InDriver:
+    """For a `read` that holds all its partials at once, as the driver then may."""
+    if keep_partitions or not (rows := driver_work.rows_for_statistic(source, device)):
+        return Exchange.start(source, device, trials, read, keep_partitions)
+    empty = _InDriver([], classic.count_reading_cores(source.spark, 1), trials)
+    with closing(rows):
+        return empty.replaced(lambda kernels: read(kernels, rows, 0))
+
+
 def aggregate(
     rows: Selection | DataFrame,
     aggregation: Aggregation,
@@ -99,7 +139,7 @@ def aggregate(
         return one_total(aggregation, aggregation.partials(kernels, batches, partition))
 
     def total(source: RowSource) -> Partial | None:
-        exchange = Exchange.start(source, device, aggregation.trials(), read, keep_partitions)
+        exchange = start_anywhere(source, device, aggregation.trials(), read, keep_partitions)
         return exchange.total(aggregation, large)
 
     return over_rows(rows if isinstance(rows, Selection) else Selection(rows), total)

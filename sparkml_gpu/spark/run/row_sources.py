@@ -7,13 +7,14 @@ from functools import cached_property, partial
 from typing import NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
-from sparkml_gpu.arrays.packed import unpacked
+from sparkml_gpu.arrays.packed import unpacked, unpacked_files
 from sparkml_gpu.errors import NotPlainError
 from sparkml_gpu.spark.columns.selections import SOURCE_SETTING, Selection, Unpack, is_bridge_forced
 from sparkml_gpu.spark.session import classic, connect, packing
-from sparkml_gpu.spark.session.batch_limits import bounded, small_batches
+from sparkml_gpu.spark.session.batch_limits import bounded, has_python_function, small_batches
+from sparkml_gpu.spark.session.encryption import encrypts_files
 from sparkml_gpu.spark.session.parquet_plans import direct_scan, listed_bytes
 from sparkml_gpu.training.direct.scans import Scan
 from sparkml_gpu.training.intake import KEY_FIELD
@@ -25,6 +26,8 @@ _CONNECT_TASKS = 200  # Spark Connect does not tell the number of partitions
 _TASK_BYTES = 128 << 20  # as spark.sql.files.maxPartitionBytes
 _FEWEST_TASK_BYTES = 4 << 20
 _MOST_KEYED_READERS = 8  # in place of a shuffle, each reads all rows and keeps its own
+# For the driver. Of larger inputs, workers that are already running take the rows in sooner.
+_MOST_FETCHED_INPUT_BYTES, _MOST_FETCHED_BYTES = 32 << 20, 256 << 20
 
 T = TypeVar("T")
 Batches = Iterable[pa.RecordBatch]
@@ -40,6 +43,8 @@ class Spread(NamedTuple):
 
 
 class RowSource(Protocol):
+    spark: SparkSession
+
     @property
     def description(self) -> str:
         """Which source this is, and why."""
@@ -57,6 +62,9 @@ class RowSource(Protocol):
 
     def in_tasks(self, keep_partitions: bool) -> tuple[Spread, int]:
         """For tasks that need not run at once, and a bound on their number."""
+
+    def in_driver(self, most_file_bytes: int) -> Generator[pa.RecordBatch, None, None] | None:
+        """All rows in the driver of a local master, or None if they are better left to tasks."""
 
 
 def over_rows(
@@ -93,8 +101,8 @@ class DirectSource:
     """The tasks read Parquet files themselves. It raises `NotPlainError` for any other frame."""
 
     def __init__(self, selection: Selection, is_keyed: bool = False) -> None:
-        self._spark, self._is_keyed = selection.frame.sparkSession, is_keyed
-        if is_bridge_forced(self._spark):
+        self.spark, self._is_keyed = selection.frame.sparkSession, is_keyed
+        if is_bridge_forced(self.spark):
             raise NotPlainError(f"{SOURCE_SETTING} is bridge")
         if not classic.is_classic(selection.frame):
             raise NotPlainError("Spark Connect does not show its plans")
@@ -113,26 +121,27 @@ class DirectSource:
 
     @property
     def n_partitions(self) -> int:
-        slots = min(classic.count_slots(self._spark), self.file_bytes // _FEWEST_TASK_BYTES)
-        for_balance = 0 if classic.is_local(self._spark) else self.file_bytes // _TASK_BYTES
+        slots = min(classic.count_slots(self.spark), self.file_bytes // _FEWEST_TASK_BYTES)
+        for_balance = 0 if classic.is_local(self.spark) else self.file_bytes // _TASK_BYTES
         return max(1, slots, for_balance)
 
     def spread(self, size: int, barrier: bool) -> Spread:
         if self._is_keyed and size > _MOST_KEYED_READERS:
             raise NotPlainError(f"the rows must be shuffled among {size} workers")
-        threads = classic.count_reading_cores(self._spark, size)
-        ranks = self._spark.range(0, size, 1, size)
+        threads = classic.count_reading_cores(self.spark, size)
+        ranks = self.spark.range(0, size, 1, size)
         return Spread(ranks, partial(_read_files, self._scan, self._is_keyed, size, threads))
-
-    def batches(self, threads: int) -> Generator[pa.RecordBatch, None, None]:
-        """All rows, in this process."""
-        return self._scan.batches(threads=threads)
 
     def in_tasks(self, keep_partitions: bool) -> tuple[Spread, int]:
         if keep_partitions:
             raise NotPlainError("the result depends on Spark's order of the rows")
         size = self.n_partitions
         return self.spread(size, barrier=False), size
+
+    def in_driver(self, most_file_bytes: int) -> Generator[pa.RecordBatch, None, None] | None:
+        if self.file_bytes > most_file_bytes:
+            return None
+        return self._scan.batches(threads=classic.count_reading_cores(self.spark, 1))
 
 
 class BridgeSource:
@@ -144,7 +153,7 @@ class BridgeSource:
         """`width` is how many numbers a row has, or 0 if that is unknown."""
         sent = selection.sent()
         self.frame, self._width, self._is_keyed = sent.frame.select(*sent.packed), width, is_keyed
-        self._unpack = sent.unpack
+        self.spark, self._unpack = self.frame.sparkSession, sent.unpack
         form = " as the assembler's columns" if sent.added else ""
         self.description = f"sent by Spark{form}, because {reason}"
 
@@ -170,14 +179,27 @@ class BridgeSource:
         return self._blocks._replace(frame=self._blocks.frame.coalesce(size))
 
     def in_tasks(self, keep_partitions: bool) -> tuple[Spread, int]:
-        spark = self.frame.sparkSession
         if not classic.is_classic(self.frame):
             return self._rows, _CONNECT_TASKS
-        if keep_partitions or not classic.is_local(spark):
+        if keep_partitions or not classic.is_local(self.spark):
             return self._blocks, self.n_partitions
         # Each Python task has a fixed cost, and here there is no slow machine to balance.
-        n_tasks = classic.count_slots(spark)
+        n_tasks = classic.count_slots(self.spark)
         return self._blocks._replace(frame=self._blocks.frame.coalesce(n_tasks)), n_tasks
+
+    def in_driver(self, most_file_bytes: int) -> Generator[pa.RecordBatch, None, None] | None:
+        # Rows that prove too many are computed again, which a function of Python would make costly.
+        if is_bridge_forced(self.spark) or has_python_function(self.frame):
+            return None
+        most_bytes = min(most_file_bytes, _MOST_FETCHED_INPUT_BYTES)
+        if encrypts_files(self.spark) or not classic.has_small_inputs(self.frame, most_bytes):
+            return None
+        if (schema := packing.schema_of(self.frame)) is None:
+            return None
+        if (files := packing.as_files(self.frame, self._width, _MOST_FETCHED_BYTES)) is None:
+            _log.info("The rows are too many for the driver, so tasks will read them again.")
+            return None
+        return _read_sent(self._unpack, unpacked_files(schema, files))
 
     @cached_property
     def _rows(self) -> Spread:

@@ -11,7 +11,7 @@ from pyspark.sql import Row, SparkSession
 
 from sparkml_gpu.collective.failures import GatherError, TooFewWorkersError
 from sparkml_gpu.errors import InputError, WorkerGroupError
-from sparkml_gpu.spark.run import driver_fits
+from sparkml_gpu.spark.run import driver_work
 from sparkml_gpu.spark.run.classic_groups import ClassicGroups
 from sparkml_gpu.spark.run.connect_groups import ConnectGroups
 from sparkml_gpu.spark.run.group_tasks import Task, Work, log, results, terms
@@ -72,10 +72,10 @@ def run_group(
     if (
         fewest == 1
         and size.workers == planned
-        and driver_fits.suits(source, spark, device, is_first)
+        and (rows := driver_work.rows_for_fit(source, device, is_first, bool(requested)))
     ):
         with _turn_for(planned):
-            return driver_fits.run(spark, source, task, planned)
+            return driver_work.fit(spark, rows, task, planned)
     faults = 0
     while True:
         try:

@@ -56,7 +56,7 @@ def small_bytes(width: int) -> int:
 @contextmanager
 def small_batches(frame: DataFrame, width: int) -> Iterator[None]:
     """For this thread's jobs only. Spark puts a session's own setting before it."""
-    if not classic.is_classic(frame) or _has_python_function(frame):  # whose batches are its own
+    if not classic.is_classic(frame) or has_python_function(frame):  # whose batches are its own
         yield
         return
     context = frame.sparkSession.sparkContext
@@ -76,7 +76,7 @@ def declared_width(frame: DataFrame) -> int:
     return int(max(sizes, default=0))
 
 
-def _has_python_function(frame: DataFrame) -> bool:
+def has_python_function(frame: DataFrame) -> bool:
     pattern = _sql_package(frame).catalyst.trees.TreePattern.PYTHON_UDF()
     return bool(frame._jdf.queryExecution().analyzed().containsPattern(pattern))
 

@@ -21,6 +21,14 @@ def estimated_bytes(frame: DataFrame) -> int:
     return int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
 
 
+def has_small_inputs(frame: DataFrame, most_bytes: int) -> bool:
+    """By its files, caches and tables. Spark's estimate of a result counts a vector as 17 bytes."""
+    leaves = frame._jdf.queryExecution().optimizedPlan().collectLeaves().iterator()
+    while most_bytes >= 0 and leaves.hasNext():
+        most_bytes -= int(str(leaves.next().stats().sizeInBytes()))
+    return most_bytes >= 0
+
+
 def count_partitions(frame: DataFrame) -> int:
     """This runs any shuffles in the plan. `planned` keeps them from running again."""
     return int(frame._jdf.queryExecution().toRdd().getNumPartitions())

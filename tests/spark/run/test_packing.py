@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from pyspark.sql import types
 
-from sparkml_gpu.arrays.packed import unpacked
+from sparkml_gpu.arrays.packed import unpacked, unpacked_files
 from sparkml_gpu.spark.columns.selections import Selection
 from sparkml_gpu.spark.run.row_sources import over_rows
 from sparkml_gpu.spark.run.worker_groups import run_group
@@ -65,6 +65,11 @@ def test_any_schema_of_plain_types(spark, monkeypatch, seed):
     found.validate(full=True)
     wanted = pa.Table.from_batches(frame._collect_as_arrow())
     assert repr(found.to_pylist()) == repr(wanted.to_pylist())  # in which NaN equals itself
+
+    monkeypatch.setattr(packing, "small_bytes", lambda width: packing._BLOCK_BYTES)
+    filed = pa.Table.from_batches(unpacked_files(schema, packing.as_files(frame, 0, 2**30)))
+    filed.validate(full=True)
+    assert repr(filed.to_pylist()) == repr(wanted.to_pylist())
 
 
 @pytest.mark.parametrize("cell", ["current_date()", "1.5", "map(1, 2)", "array(null)"])

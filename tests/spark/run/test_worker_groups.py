@@ -27,6 +27,7 @@ def _size(batches, member):
 
 
 def test_a_cluster_that_cannot_grow_is_waited_for_briefly_and_once(spark, monkeypatch, recwarn):
+    monkeypatch.setattr(classic, "is_local", lambda _: False)
     monkeypatch.setattr(classic, "count_dynamic_slots", lambda _: 1000)
     monkeypatch.setattr(classic, "estimated_bytes", lambda _: 16 << 20)  # for four workers
     monkeypatch.setattr(classic_groups, "_LULL_SECONDS", 2)

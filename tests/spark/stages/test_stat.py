@@ -66,8 +66,14 @@ def test_correlation_agrees_with_mllib(real, method):
     assert_allclose(ours.first()[0].toArray(), theirs.first()[0].toArray(), rtol=0, atol=1e-9)
 
 
-def test_covariance_and_quantiles_agree_with_numpy(real):
+@pytest.mark.parametrize("in_driver", [False, True])
+def test_covariance_and_quantiles_agree_with_numpy(real, in_driver, request):
     x, frame = real
+    if in_driver:  # a full cache tells how small it is
+        frame = frame.select("features").cache()
+        request.addfinalizer(frame.unpersist)
+        frame.count()
+    assert classic.has_small_inputs(frame, 2**20) == in_driver
     assert_allclose(stat.covariance(frame, "features"), np.cov(x.T), rtol=1e-9, atol=1e-12)
     wanted = np.quantile(x, [0, 0.3, 1], axis=0, method="inverted_cdf")
     assert_array_equal(stat.quantiles(frame, "features", [0, 0.3, 1], 0), wanted)

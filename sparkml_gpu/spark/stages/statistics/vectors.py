@@ -24,7 +24,7 @@ from sparkml_gpu.reductions.summaries import Summarizing, metric_values
 from sparkml_gpu.reductions.trials import sorting_trial
 from sparkml_gpu.spark.columns import bridge, inputs
 from sparkml_gpu.spark.columns.selections import Selection
-from sparkml_gpu.spark.run.exchange import Exchange, aggregate, one_total
+from sparkml_gpu.spark.run.exchange import Exchange, aggregate, one_total, start_anywhere
 from sparkml_gpu.spark.run.row_sources import RowSource, over_rows, reads_directly
 from sparkml_gpu.spark.run.tasks import on_device
 from sparkml_gpu.spark.session import classic, compat
@@ -133,7 +133,7 @@ class VectorColumn:
         quantiles = Quantiles(self.name, tuple(probabilities), relative_error)
 
         def answer(source: RowSource) -> list[Partial]:
-            sketches = Exchange.start(source, self._device, sorting_trial, quantiles.sketch)
+            sketches = start_anywhere(source, self._device, sorting_trial, quantiles.sketch)
             n_tasks = min(sketches.count_receivers(), COLUMN_GROUPS)
             return sketches.then(quantiles.answer, n_tasks).collect()
 
