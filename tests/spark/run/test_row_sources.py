@@ -263,7 +263,9 @@ def test_a_summary_reads_only_large_files_itself(spark, tmp_path, monkeypatch, c
         assert (planning.called, "read directly" in caplog.text) == (is_planned, is_direct)
 
 
-def test_statistics_read_the_files_too(spark, table, caplog):
+@pytest.mark.parametrize("most_bytes", [2**20, 0], ids=["in the driver", "in tasks"])
+def test_statistics_read_the_files_too(spark, table, caplog, monkeypatch, most_bytes):
+    monkeypatch.setattr("sparkml_gpu.spark.run.driver_work._MOST_STATISTIC_BYTES", most_bytes)
     frame = _assembled(table)
 
     def figures():
