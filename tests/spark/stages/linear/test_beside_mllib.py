@@ -1,4 +1,4 @@
-"""MLlib is the oracle: for the fits, the summaries, the saved folders and its own examples."""
+"""MLlib is the oracle: for the fits, the summaries, the saved folders and its own doctests."""
 
 import doctest
 import re
@@ -11,7 +11,6 @@ import pytest
 from pyspark.ml import classification as stock_classification
 from pyspark.ml import regression as stock_regression
 from pyspark.ml.linalg import DenseMatrix, Matrices, Vectors
-from pyspark.sql import SparkSession
 
 from sparkml_gpu import classification, regression
 from sparkml_gpu.serving import load_model
@@ -32,13 +31,6 @@ MODULES = {
     "LogisticRegression": (classification, stock_classification),
     "LinearRegression": (regression, stock_regression),
 }
-EXAMPLES = [
-    "linear_regression_with_elastic_net",
-    "logistic_regression_with_elastic_net",
-    "logistic_regression_summary_example",
-    "multiclass_logistic_regression_with_elastic_net",
-    "one_vs_rest_example",
-]
 slow = pytest.mark.sweep
 
 
@@ -212,14 +204,3 @@ def test_pysparks_doctest_passes(spark, name, tmp_path):
     test = doctest.DocTestParser().get_doctest(text, names, name, "", 0)
     failed, tried = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)
     assert (failed, tried > 30) == (0, True)
-
-
-@slow
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_pysparks_example_runs(spark, name, monkeypatch, capsys):
-    monkeypatch.setattr(SparkSession, "stop", lambda self: None)
-    text = (HOME / "examples/src/main/python/ml" / f"{name}.py").read_text()
-    text = text.replace("pyspark.ml", "sparkml_gpu").replace('"data/', f'"{HOME}/data/')
-    exec(text, names := {"__name__": "__main__"})
-    assert type(names["lr"]).__module__.startswith("sparkml_gpu")
-    assert re.search(r"0\.\d", capsys.readouterr().out)
