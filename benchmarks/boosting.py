@@ -9,7 +9,7 @@ from pyspark.ml.evaluation import MulticlassClassificationEvaluator, RegressionE
 from xgboost.spark import SparkXGBClassifier, SparkXGBRegressor
 
 from benchmarks import frames, workloads
-from benchmarks.harness import alternating, auc, local_spark, score_all
+from benchmarks.harness import alternating, auc, few_rows, local_spark, score_all
 from benchmarks.memory import in_pool
 from sparkml_gpu.classification import BoostedTreesClassifier
 from sparkml_gpu.regression import BoostedTreesRegressor
@@ -58,7 +58,7 @@ def quality(model, data):
 
 def compare(name, data, rounds, repeats):
     spark = data.training.sparkSession
-    few = data.test.limit(2000).repartition(2).localCheckpoint()
+    few = few_rows(data.test)
     brief = estimators_for(data, rounds=1)
     for side, estimator in brief.items():  # starts workers that no other workload has grown
         in_pool(spark, side + name, partial(estimator.fit, few))

@@ -8,7 +8,14 @@ import argparse
 import importlib
 from functools import partial
 
-from benchmarks.harness import alternating, assembled, local_spark, score_all, write_standard
+from benchmarks.harness import (
+    alternating,
+    assembled,
+    few_rows,
+    local_spark,
+    score_all,
+    write_standard,
+)
 from benchmarks.linear import table
 
 LONG_SECONDS = 4
@@ -72,7 +79,7 @@ def main():
             frame = assembled(spark, write_standard(folder, n_rows, 0, options.files))
         else:
             frame = table(spark, folder, options.share, options.table)
-        few = frame.limit(5000).repartition(2).localCheckpoint()
+        few = few_rows(frame, 5000)
         print(f"{'':24}{'fit: ours, MLlib, s':24}transform: ours, MLlib, s")
         for name in options.stages:
             compare(name, frame, few, options.repeats, not options.transforms_only)

@@ -63,6 +63,13 @@ def standard_frame(spark, folder, n_rows, seed):
     return frame
 
 
+def few_rows(frame, n_rows=2000):
+    """To warm up with. Their size is hidden, or the driver would take them and start no worker."""
+    from sparkml_gpu.spark.session.classic import planned
+
+    return planned(frame.limit(n_rows).repartition(2).localCheckpoint())
+
+
 class Timed(NamedTuple):
     seconds: float
     result: object

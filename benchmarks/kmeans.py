@@ -11,7 +11,7 @@ import pandas as pd
 from pyspark.ml import clustering as stock
 from pyspark.ml.feature import VectorAssembler
 
-from benchmarks.harness import alternating, local_spark, score_all, standard_frame
+from benchmarks.harness import alternating, few_rows, local_spark, score_all, standard_frame
 from sparkml_gpu.clustering import KMeans
 
 SEEDS = range(5)
@@ -31,7 +31,7 @@ CASES = {
 
 def compare_speed(spark, folder, n_rows, k):
     frame = standard_frame(spark, folder, n_rows, seed=0)
-    few = frame.limit(2000).repartition(2).localCheckpoint()
+    few = few_rows(frame)
     seconds, models = {}, {}
     for side, estimator in {"ours": KMeans(k=k, device="cpu"), "MLlib": stock.KMeans(k=k)}.items():
         estimator.setSeed(0).fit(few)

@@ -13,7 +13,7 @@ from pyspark.ml import classification as stock_classification
 from pyspark.ml import regression as stock_regression
 
 from benchmarks import frames, workloads
-from benchmarks.harness import alternating, local_spark, score_all, standard_frame
+from benchmarks.harness import alternating, few_rows, local_spark, score_all, standard_frame
 from sparkml_gpu import classification, regression
 
 LOGISTIC = classification.LogisticRegression, stock_classification.LogisticRegression
@@ -46,7 +46,7 @@ def compare(case, frame, repeats):
     _, kinds, params = CASES[case]
     sides = dict(zip(("ours", "MLlib"), (kind(**params) for kind in kinds), strict=True))
     sides["ours"].setDevice("cpu")
-    few = frame.limit(2000).repartition(2).localCheckpoint()
+    few = few_rows(frame)
     for estimator in sides.values():
         estimator.fit(few, {estimator.maxIter: 10})
     fits = {side: partial(estimator.fit, frame) for side, estimator in sides.items()}

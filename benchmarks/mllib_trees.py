@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks import workloads
-from benchmarks.harness import alternating, local_spark, score_all, standard_frame, timed
+from benchmarks.harness import alternating, few_rows, local_spark, score_all, standard_frame, timed
 from sparkml_gpu import classification
 
 LONG_SECONDS = 45
@@ -81,7 +81,7 @@ def main():
     with local_spark() as (spark, folder):
         frames = cache(partial(standard_frame, spark, folder, seed=0))
         test = standard_frame(spark, folder, 200_000, seed=1)
-        few = test.limit(2000).repartition(2).localCheckpoint()
+        few = few_rows(test)
         for case in cases:
             compare(case, frames, test, few)
 

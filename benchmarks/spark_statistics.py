@@ -12,7 +12,7 @@ from pyspark.ml import stat as mllib_stat
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql import functions
 
-from benchmarks.harness import alternating, local_spark, score_all, standard_frame, timed
+from benchmarks.harness import alternating, few_rows, local_spark, score_all, standard_frame, timed
 from sparkml_gpu import feature, stat
 from sparkml_gpu.arrays.columns import write_lists
 
@@ -87,7 +87,7 @@ def compare(name, frame, repeats, with_mllib):
     if with_mllib and name not in SLOW_IN_MLLIB:
         actions["MLlib"] = rival
     if name in SLOW_IN_MLLIB:
-        CASES[name](True, frame.limit(100))
+        CASES[name](True, few_rows(frame, 100))
     else:
         alternating(actions, 1)
     seconds, results = alternating(actions, repeats)
