@@ -11,17 +11,29 @@ from sparkml_gpu.errors import InputError
 from sparkml_gpu.spark.stages.linear.summaries import Summary, TrainingSummary
 from sparkml_gpu.training.intake import no_rows
 
+# As text, they reach the JVM in one call.
+_TERMS = {
+    "rows": "count_if(weight > 0)",
+    "weight": "sum(weight)",
+    "weight2": "sum(weight * weight)",
+    "about_zero": "sum(weight * (label * label))",
+    "error": "sum(weight * error)",
+    "absolute_error": "sum(weight * abs(error))",
+    "error2": "sum(weight * (error * error))",
+    "lowest": "min(error * sqrt(weight))",
+    "highest": "max(error * sqrt(weight))",
+}
+
 
 class LinearRegressionSummary(Summary):
     @property
     def explainedVariance(self) -> float:
-        sums = self._sums
-        label, prediction = self._mean("label"), self._mean("prediction")
-        return sums["prediction2"] / sums["weight"] - label * (2 * prediction - label)
+        bias = self._mean("error")
+        return self._squares("prediction") / self._sums["weight"] + bias * bias
 
     @property
     def meanAbsoluteError(self) -> float:
-        return self._mean("error")
+        return self._mean("absolute_error")
 
     @property
     def meanSquaredError(self) -> float:
@@ -37,8 +49,7 @@ class LinearRegressionSummary(Summary):
         sums, weight = self._sums, self._sums["weight"]
         total = sums["about_zero"]
         if self._model.getFitIntercept():
-            squares = sums["label2"] - sums["label"] * self._mean("label")
-            total = _divided(squares * (weight - 1), weight - self._mean("weight2"))
+            total = _divided(self._squares("label") * (weight - 1), weight - self._mean("weight2"))
         return 1 - _divided(sums["error2"], total)
 
     @property
@@ -97,31 +108,32 @@ class LinearRegressionSummary(Summary):
     def _mean(self, name: str) -> float:
         return self._sums[name] / self._sums["weight"]
 
+    def _squares(self, name: str) -> float:
+        """About the column's mean."""
+        return self._sums[f"{name}2"] - self._sums[name] * self._mean(name)
+
     @cached_property
     def _sums(self) -> dict[str, float]:
-        """Labels and predictions are measured from some label, so squares keep their digits."""
+        """Labels and predictions are measured from near them, so squares keep their digits."""
         scored = self._scored()
-        if (first := scored.select("label").first()) is None:
+        if self._weight_column():  # Spark's variance takes no weights, so some label is the origin
+            if (first := scored.select("label").first()) is None:
+                raise no_rows()
+            scored = scored.withColumn("origin", functions.lit(first.label))
+            moments = "sum(weight * ({0} - origin))", "sum(weight * pow({0} - origin, 2))"
+        else:
+            moments = "0", "var_pop({0}) * count(*)"
+        terms = dict(_TERMS)
+        for name in ("label", "prediction"):
+            terms[name], terms[f"{name}2"] = (each.format(name) for each in moments)
+        errors = scored.selectExpr("*", "label - prediction AS error")
+        [sums] = errors.selectExpr(*(f"{sql} AS `{name}`" for name, sql in terms.items())).collect()
+        if sums.weight is None:
             raise no_rows()
-        label, prediction = scored.label - first.label, scored.prediction - first.label
-        error, weight = scored.label - scored.prediction, scored.weight
-        terms = {
-            "weight": functions.lit(1),
-            "weight2": weight,
-            "label": label,
-            "label2": label * label,
-            "about_zero": scored.label * scored.label,
-            "prediction": prediction,
-            "prediction2": prediction * prediction,
-            "error": functions.abs(error),
-            "error2": error * error,
-        }
-        [sums] = scored.agg(
-            *(functions.sum(weight * term).alias(name) for name, term in terms.items()),
-            functions.count_if(weight > 0).alias("rows"),
-            functions.min(error * functions.sqrt(weight)).alias("lowest"),
-            functions.max(error * functions.sqrt(weight)).alias("highest"),
-        ).collect()
+        if sums.weight == 0:
+            raise InputError(
+                f"Column '{self._weight_column()}' is 0 in every row. Give some rows weight."
+            )
         return sums.asDict()
 
 

@@ -38,13 +38,16 @@ class Summary:
     def featuresCol(self) -> str:
         return str(self._model.getFeaturesCol())
 
+    def _weight_column(self) -> str | None:
+        name: str | None = self._model._setting("weightCol")
+        return name if name and name.lower() in map(str.lower, self.predictions.columns) else None
+
     def _scored(self, **more: Column) -> DataFrame:
         """The columns label, prediction and weight. Rows that lack weightCol weigh 1."""
-        frame, weight = self.predictions, self._model._setting("weightCol")
+        frame, weight = self.predictions, self._weight_column()
         label = bridge.find_field(frame, self.labelCol, "labelCol")
         names = getattr(self._model._fitted, "class_names", None)
-        is_weighted = weight and weight.lower() in map(str.lower, frame.columns)
-        weights = inputs.number_column(frame, weight, "weightCol") if is_weighted else None
+        weights = inputs.number_column(frame, weight, "weightCol") if weight else None
         columns = {
             "label": inputs.class_numbers(label, names, len(names or ())),
             "prediction": bridge.column(self.predictionCol),

@@ -46,6 +46,25 @@ def test_raw_columns_have_named_coefficients_and_standard_errors(people):
         LinearRegression(labelCol="pay", **RAW).fit(people.replace(30, None, "age"))
 
 
+@pytest.mark.parametrize("weight", ["", "age"])
+def test_a_summary_keeps_its_digits_far_from_zero(people, weight):
+    far = people.withColumn("pay", people.pay + 1e9)
+    model = LinearRegression(labelCol="pay", weightCol=weight, **RAW).fit(far)
+    others = far.withColumn("pay", far.pay + 5)  # so that the errors have a mean
+    scored, weights = model.transform(others), AGE if weight else np.ones(200)
+    label, prediction = (collected(scored, name) - 1e9 for name in ("pay", "prediction"))
+    total = np.cov(label, aweights=weights) * (weights.sum() - 1)
+    explained = np.average((prediction - np.average(label, weights=weights)) ** 2, weights=weights)
+    summary = model.evaluate(others)
+    assert summary.r2 == pytest.approx(1 - weights @ (label - prediction) ** 2 / total)
+    assert summary.explainedVariance == pytest.approx(explained)
+    with pytest.raises(InputError, match="no rows"):
+        print(model.evaluate(far.limit(0)).r2)
+    if weight:
+        with pytest.raises(InputError, match="'age' is 0 in every row"):
+            print(model.evaluate(far.withColumn("age", far.age * 0)).r2)
+
+
 def test_string_labels_are_named_and_a_short_fit_says_so(people):
     estimator = LogisticRegression(labelCol="band", predictedLabelCol="guess", maxIter=3, **RAW)
     with pytest.warns(UserWarning, match="stopped after 3 iterations"):
